@@ -1,0 +1,23 @@
+"""Co-saliency maps, masks and object-aware image distances, on Dask, into Zarr."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Loaded on first use, so that `cosal --help` does not wait for NumPy, Numba or Dask.
+_HOMES = {
+    "CosalError": "errors",
+    "Settings": "settings",
+    "detect": "detection",
+    "open_store": "store",
+    "robust_distance": "retrieval.distance",
+    "run": "engine",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

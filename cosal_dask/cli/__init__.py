@@ -1,0 +1,39 @@
+"""The `cosal` command: argument parsing and printing, nothing else."""
+
+import argparse
+import pkgutil
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from cosal_dask import __version__
+from cosal_dask.cli import commands
+from cosal_dask.errors import CosalError, UsageError
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="cosal", description="Find the object that each group of images has in common."
+    )
+    parser.add_argument("--version", action="version", version=f"cosal-dask {__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for found in pkgutil.iter_modules(commands.__path__):
+        command = import_module(f"{commands.__name__}.{found.name}")
+        subparser = subparsers.add_parser(
+            found.name, help=command.__doc__, description=command.__doc__
+        )
+        command.add_arguments(subparser)
+        subparser.set_defaults(execute=command.execute)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    try:
+        return int(arguments.execute(arguments))
+    except (CosalError, OSError) as error:
+        print(f"cosal: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        print("cosal: interrupted", file=sys.stderr)
+        return 1

@@ -1,0 +1,9 @@
+"""Errors that a user can act on."""
+
+
+class CosalError(Exception):
+    """A problem with the input, the settings or the machine. The command prints it and exits 1."""
+
+
+class UsageError(CosalError):
+    """Arguments that do not go together. The command prints it and exits 2."""

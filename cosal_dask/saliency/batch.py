@@ -1,0 +1,51 @@
+"""What every method takes and returns."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cosal_dask.kernels import Array, Backend
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Many groups of images, one after another, on one device.
+
+    A group's model is fitted on its leading `references` images alone and applied to all of
+    them. A huge group is therefore done in chunks that each start with the same references.
+    """
+
+    backend: Backend
+    images: Array  # (n, side, side, 3) uint8 RGB
+    sizes: NDArray[np.intp]  # (groups,), on the host
+    references: NDArray[np.intp]  # (groups,), on the host
+
+    @cached_property
+    def starts(self) -> NDArray[np.intp]:
+        """The index of each group's first image."""
+        return np.cumsum(self.sizes) - self.sizes
+
+    @cached_property
+    def group(self) -> NDArray[np.intp]:
+        """The group of each image."""
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    @cached_property
+    def rank(self) -> NDArray[np.intp]:
+        """The place of each image in its group."""
+        return np.arange(len(self.group)) - self.starts[self.group]
+
+    @cached_property
+    def is_reference(self) -> NDArray[np.bool_]:
+        return self.rank < self.references[self.group]
+
+
+@dataclass(frozen=True)
+class Saliency:
+    """A method's findings for each image of a batch, on the batch's device."""
+
+    maps: Array  # (n, side, side) float32 in [0, 1]; the object is above one half
+    presence: Array  # (n,) float32 in [0, 1]: is the group's object in this image?
+    embeddings: dict[str, Array] = field(default_factory=dict)  # learned descriptors, each (n, d)

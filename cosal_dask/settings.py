@@ -1,0 +1,32 @@
+"""Everything that decides what a result looks like. A store records it."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Method = Literal["single", "cluster", "simrank", "fused", "semantic"]
+
+# Raised whenever a method's output changes, so that an upgrade never mixes results.
+REVISIONS: dict[Method, int] = {"single": 1, "cluster": 1, "simrank": 1, "fused": 1, "semantic": 1}
+
+
+class Settings(BaseModel):
+    """The method and its options; docs/methods.md explains each."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    method: Method = "fused"
+    texture_weight: float = Field(default=0.5, ge=0, le=4)
+    simrank_prior: bool = True
+    smoothness: float = Field(default=2.0, ge=0, le=100)
+    model: str = "facebook/dinov2-with-registers-small"
+    frame_step: int = Field(default=1, ge=1)
+
+    @property
+    def side(self) -> int:
+        """Images are scaled to `side` x `side`; maps and masks are stored at that size."""
+        return 224 if self.method == "semantic" else 128
+
+    @property
+    def revision(self) -> int:
+        return REVISIONS[self.method]

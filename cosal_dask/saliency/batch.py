@@ -41,6 +41,14 @@ class Batch:
     def is_reference(self) -> NDArray[np.bool_]:
         return self.rank < self.references[self.group]
 
+    def per_image(self, of_groups: Array) -> Array:
+        """Each group's item, repeated for its images."""
+        return of_groups[self.backend.to_device(self.group)]
+
+    def reference_sums(self, of_images: Array) -> Array:
+        """Each group's sum over its references."""
+        return self.backend.segment_sums(of_images, self.starts, self.references)
+
 
 @dataclass(frozen=True)
 class Saliency:

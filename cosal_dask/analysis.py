@@ -1,0 +1,119 @@
+"""Groups of decoded images in; maps, masks and descriptors out."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cosal_dask.kernels import Device, load_backend
+from cosal_dask.retrieval.descriptors import describe
+from cosal_dask.saliency.batch import Batch
+from cosal_dask.saliency.methods import load_method
+from cosal_dask.saliency.segmentation import segment
+from cosal_dask.settings import Settings
+
+Images = NDArray[np.uint8]
+Arrays = dict[str, NDArray[Any]]
+
+CHUNK = 256  # the most images of one group that are analysed together
+SAMPLE = 48  # the most images that a group's model is fitted on
+BYTES_PER_PIXEL = 48  # peak working memory, apart from what the methods do in slabs
+
+
+def check_available(settings: Settings) -> None:
+    """Raise `CosalError` now if the method could not start on a worker."""
+    if settings.method == "semantic":
+        from cosal_dask.saliency import semantic
+
+        semantic.check_available(settings)
+
+
+def sample_indices(count: int) -> list[int]:
+    """The images that stand for a group of `count`, evenly spaced."""
+    taken = min(count, SAMPLE)
+    return [(2 * i + 1) * count // (2 * taken) for i in range(taken)]
+
+
+def content_order(images: Images) -> NDArray[np.intp]:
+    """An order that depends on the pixels alone, so that names and listing order do not matter."""
+    return np.argsort([zlib.crc32(np.ascontiguousarray(i).data) for i in images], kind="stable")
+
+
+@dataclass(frozen=True)
+class _Unit:
+    """One group, or one chunk of a group, as a batch holds it."""
+
+    images: Images
+    references: int
+    wanted: NDArray[np.intp]  # the rows to return, in the caller's order
+    video: bool
+
+
+class Analyser:
+    """Runs one method on one device. It holds the method's model, so keep one per process."""
+
+    def __init__(self, settings: Settings, device: Device = "cpu") -> None:
+        self.settings = settings
+        self.backend = load_backend(device)
+        self._method = load_method(settings, device)
+        self._batch_images = self.backend.batch_bytes() // (BYTES_PER_PIXEL * settings.side**2)
+
+    def analyse(
+        self, groups: Sequence[Images], video: Sequence[bool] | None = None
+    ) -> list[Arrays]:
+        """Whole groups, each (m, side, side, 3) with 1 <= m <= CHUNK."""
+        units = []
+        for images, is_video in zip(groups, video or [False] * len(groups), strict=True):
+            order = content_order(images)
+            units.append(
+                _Unit(images[order], min(len(images), SAMPLE), np.argsort(order), is_video)
+            )
+        return self._in_batches(units)
+
+    def analyse_chunk(self, images: Images, sample: Images, video: bool = False) -> Arrays:
+        """Up to CHUNK images of a larger group, whose images at `sample_indices` are `sample`."""
+        joined = np.concatenate([sample[content_order(sample)], images])
+        unit = _Unit(joined, len(sample), np.arange(len(sample), len(joined)), video)
+        return self._in_batches([unit])[0]
+
+    def _in_batches(self, units: list[_Unit]) -> list[Arrays]:
+        results: list[Arrays] = []
+        ends = np.cumsum([0, *(len(unit.images) for unit in units)])
+        while (done := len(results)) < len(units):
+            fitting = int(np.searchsorted(ends, ends[done] + self._batch_images, "right")) - 1
+            stop = max(fitting, done + 1)
+            try:
+                with self.backend.guard():
+                    results += self._one_batch(units[done:stop])
+            except MemoryError:
+                if stop == done + 1:
+                    raise
+                self._batch_images = int(ends[stop] - ends[done]) // 2
+        return results
+
+    def _one_batch(self, units: list[_Unit]) -> list[Arrays]:
+        backend = self.backend
+        batch = Batch(
+            backend,
+            backend.to_device(np.concatenate([unit.images for unit in units])),
+            np.array([len(unit.images) for unit in units]),
+            np.array([unit.references for unit in units]),
+        )
+        found = self._method(batch)
+        masks = segment(backend, batch.images, found.maps, self.settings.smoothness)
+        if self.settings.method == "semantic":
+            masks &= (found.presence >= 0.5)[:, None, None]
+        arrays = {
+            "maps": (found.maps * 255 + 0.5).astype(np.uint8),
+            "masks": masks.astype(np.uint8),
+            "presence": found.presence,
+            **describe(backend, batch.images, found, masks),
+        }
+        on_host = {name: backend.to_host(array) for name, array in arrays.items()}
+        return [
+            {name: array[start + unit.wanted] for name, array in on_host.items()}
+            for unit, start in zip(units, batch.starts, strict=True)
+        ]

@@ -1,0 +1,174 @@
+"""One signature for each primitive. A device supplies arrays and a way to launch kernels.
+
+Every kernel treats the first axis as independent items and adds floats in a fixed order, so an
+item's bytes do not depend on what shares its batch. CuPy's own reductions give no such promise,
+which is why method code sums floats with `total`, `dot` and `segment_sums` only.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from cosal_dask.kernels.tables import GABOR_TAPS, LAB_CURVE, SRGB_CURVE
+
+Array: TypeAlias = Any  # a NumPy or a CuPy array
+
+
+class Backend(ABC):
+    device: str
+    xp: Any  # the array namespace
+
+    @abstractmethod
+    def launch(self, kernel: str, *arguments: Array | int | float) -> None:
+        """Run a kernel on contiguous arrays, over the items of the first."""
+
+    @abstractmethod
+    def to_host(self, array: Array) -> NDArray[Any]: ...
+
+    @abstractmethod
+    def batch_bytes(self) -> int:
+        """How much memory one batch should fill."""
+
+    @abstractmethod
+    def slab_bytes(self) -> int:
+        """How much memory the temporaries of one pass over large matrices should fill."""
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        """Turn the device's failures into `MemoryError` or `DeviceLostError`."""
+        yield
+
+    def to_device(self, array: Array, dtype: DTypeLike | None = None) -> Array:
+        return self.xp.ascontiguousarray(self.xp.asarray(array, dtype=dtype))
+
+    def _floats(self, array: Array) -> Array:
+        return self.to_device(array, np.float32)
+
+    def _bytes(self, array: Array) -> Array:
+        return self.to_device(array, np.uint8)
+
+    def _indices(self, array: Array) -> Array:
+        return self.to_device(array, np.int32)
+
+    def lab(self, images: Array) -> Array:
+        """sRGB (n, h, w, 3) to CIE Lab planes (n, 3, h * w), in whole units, a and b plus 128."""
+        pixels = self._bytes(images).reshape(len(images), -1, 3)
+        planes = self.xp.empty((len(pixels), 3, pixels.shape[1]), np.uint8)
+        self.launch("lab", pixels, self._indices(SRGB_CURVE), self._indices(LAB_CURVE), planes)
+        return planes
+
+    def gabor_energy(self, grey: Array) -> Array:
+        """Magnitude over eight orientations of planes (n, h, w) of bytes, at half their size."""
+        n, height, width = grey.shape
+        energy = self.xp.empty((n, height // 2, width // 2), np.float32)
+        self.launch("gabor_energy", self._bytes(grey), self._floats(GABOR_TAPS), energy)
+        return energy
+
+    def nearest_centre(self, points: Array, centres: Array) -> Array:
+        """Labels (n, p) of byte points (n, d, p), given up to 256 centres (n, k, d)."""
+        labels = self.xp.empty((len(points), points.shape[2]), np.uint8)
+        self.launch("nearest_centre", self._bytes(points), self._floats(centres), labels)
+        return labels
+
+    def label_moments(self, labels: Array, points: Array, count: int) -> Array:
+        """Exact (n, count, d + 2) totals per label: points, their d sums, their squared norms."""
+        moments = self.xp.empty((len(points), count, points.shape[1] + 2), np.int64)
+        self.launch("label_moments", self._bytes(labels), self._bytes(points), moments)
+        return moments
+
+    def soft_assign(self, points: Array, centres: Array, variances: Array, values: Array) -> Array:
+        """For points (n, 4, p), the mean of `values` (n, k) weighted by Gaussian likelihood.
+
+        A centre whose variance is zero takes no part; those must come last or be empty.
+        """
+        result = self.xp.empty((len(points), points.shape[2]), np.float32)
+        model = (self._floats(array) for array in (centres, variances, values))
+        self.launch("soft_assign", self._bytes(points), *model, result)
+        return result
+
+    def slic_assign(self, lab: Array, centres: Array, grid: int, position_weight: float) -> Array:
+        """SLIC's step: label each pixel of (n, 3, s, s) with the nearest centre (L, a, b, y, x).
+
+        The candidates are the centres seeded in its own and the eight adjacent grid cells.
+        """
+        labels = self.xp.empty((len(lab), *lab.shape[2:]), np.uint8)
+        arguments = self._floats(centres), grid, float(position_weight), labels
+        self.launch("slic_assign", self._bytes(lab), *arguments)
+        return labels
+
+    def histogram(self, codes: Array, bins: int) -> Array:
+        """Counts (n, bins) of the 16-bit codes in each row of (n, p)."""
+        counts = self.xp.zeros((len(codes), bins), np.int32)
+        self.launch("histogram", self.to_device(codes, np.uint16), counts)
+        return counts
+
+    def lookup(self, codes: Array, table: Array) -> Array:
+        """`table[i, codes[i]]` for 16-bit codes (n, p) and float tables (n, k)."""
+        values = self.xp.empty(codes.shape, np.float32)
+        self.launch("lookup", self.to_device(codes, np.uint16), self._floats(table), values)
+        return values
+
+    def chi_squared(self, rows: Array, columns: Array) -> Array:
+        """Sum of (a - b)^2 / (a + b), (n, r, c), for histograms (n, r, w) and (n, c, w)."""
+        by_bin = self._floats(columns.transpose(0, 2, 1))
+        result = self.xp.empty((len(rows), rows.shape[1], columns.shape[1]), np.float32)
+        self.launch("chi_squared", self._floats(rows), by_bin, self.total(columns), result)
+        return result
+
+    def best_matching(self, gains: Array) -> Array:
+        """The column of each row in the assignment (n, k, k), k <= 256, of greatest total gain."""
+        columns = self.xp.empty(gains.shape[:2], np.int32)
+        self.launch("best_matching", self._floats(gains), columns)
+        return columns
+
+    def simrank(self, steps: Array, start: Array, decay: float, rounds: int) -> Array:
+        """Repeat S = decay * Q S Q^T with the diagonal reset to 1, for sparse Q (n, k, k)."""
+        scores = self._floats(start).copy()
+        scratch = self.xp.empty_like(scores)
+        self.launch("simrank", self._floats(steps), float(decay), rounds, scratch, scores)
+        return scores
+
+    def shortest_paths(self, lengths: Array) -> Array:
+        """All-pair distances in graphs given as edge lengths (n, k, k) with a zero diagonal."""
+        distances = self._floats(lengths).copy()
+        self.launch("shortest_paths", distances)
+        return distances
+
+    def contrast_weights(self, images: Array) -> Array:
+        """exp(-beta |z_p - z_q|^2) to each pixel's right and lower neighbour, (n, 2, h, w).
+
+        Beta is one over twice the image's mean squared step. Edges that leave the image are 0.
+        """
+        weights = self.xp.empty((len(images), 2, *images.shape[1:3]), np.float32)
+        self.launch("contrast_weights", self._bytes(images), weights)
+        return weights
+
+    def relaxed_cut(self, costs: Array, weights: Array, scale: float, rounds: int) -> Array:
+        """The u in [0, 1] that minimises sum(costs * u) + scale * sum(weights * |u_p - u_q|)."""
+        result = self.xp.empty(costs.shape, np.float32)
+        problem = self._floats(costs), self._floats(weights), float(scale), rounds
+        self.launch("relaxed_cut", *problem, result)
+        return result
+
+    def dot(self, matrices: Array, vectors: Array) -> Array:
+        """Matrices (n, r, c) times vectors (n, c)."""
+        result = self.xp.empty(matrices.shape[:2], np.float32)
+        self.launch("dot", self._floats(matrices), self._floats(vectors), result)
+        return result
+
+    def total(self, array: Array) -> Array:
+        """Sum over the last axis."""
+        rows = array.reshape(len(array), -1, array.shape[-1])
+        ones = self.xp.ones((len(array), array.shape[-1]), np.float32)
+        return self.dot(rows, ones).reshape(array.shape[:-1])
+
+    def segment_sums(self, array: Array, starts: Array, counts: Array) -> Array:
+        """Sums over the first axis, of `counts[i]` items from `starts[i]`."""
+        rows = self._floats(array).reshape(len(array), -1)
+        sums = self.xp.empty((len(starts), rows.shape[1]), np.float32)
+        self.launch("segment_sums", self._indices(starts), self._indices(counts), rows, sums)
+        return sums.reshape(len(starts), *array.shape[1:])

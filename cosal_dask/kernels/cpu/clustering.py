@@ -1,0 +1,141 @@
+"""The steps of K-means and SLIC, and soft assignment."""
+
+import numpy as np
+
+from cosal_dask.kernels.backend import Array
+from cosal_dask.kernels.cpu.jit import FAR, HALF, f32, falling_exp, kernel
+
+BLOCK = 512  # points worked on at a time, so that they stay in the first-level cache
+
+
+@kernel
+def nearest_centre(points: Array, centres: Array, labels: Array) -> None:
+    dimensions, count = points.shape[1:]
+    # Three coordinates are handled per pass; the padding stays zero.
+    block = np.zeros(((dimensions + 2) // 3 * 3, BLOCK), f32)
+    centre = np.zeros(len(block), f32)
+    distance, least, nearest = np.empty(BLOCK, f32), np.empty(BLOCK, f32), np.empty(BLOCK, f32)
+    for i in range(len(points)):
+        for start in range(0, count, BLOCK):
+            size = min(BLOCK, count - start)
+            for d in range(dimensions):
+                source = points[i, d, start:]
+                for p in range(size):
+                    block[d, p] = source[p]
+            least[:] = FAR
+            nearest[:] = 0
+            for k in range(centres.shape[1]):
+                for d in range(dimensions):
+                    centre[d] = centres[i, k, d]
+                distance[:] = 0
+                for d in range(0, len(block), 3):
+                    u, v, w = block[d], block[d + 1], block[d + 2]
+                    cu, cv, cw = centre[d], centre[d + 1], centre[d + 2]
+                    for p in range(size):
+                        distance[p] += (u[p] - cu) ** 2 + (v[p] - cv) ** 2 + (w[p] - cw) ** 2
+                for p in range(size):
+                    # Labels only rise, so max() selects without a masked store, which is slow.
+                    nearest[p] = max(nearest[p], f32(k) * f32(distance[p] < least[p]))
+                    least[p] = min(least[p], distance[p])
+            target = labels[i, start:]
+            for p in range(size):
+                target[p] = np.int32(nearest[p])
+
+
+@kernel
+def label_moments(labels: Array, points: Array, moments: Array) -> None:
+    dimensions, count = points.shape[1:]
+    # Two totals share each 64-bit word, which halves the scattered additions.
+    words = (dimensions + 1) // 2 + 1
+    packed = np.empty((words, count), np.int64)
+    totals = np.empty((moments.shape[1], words), np.int64)
+    for i in range(len(points)):
+        packed[:] = 0
+        packed[0] = 1
+        for d in range(dimensions):
+            source, word, first, shift = points[i, d], packed[1 + d // 2], packed[0], d % 2 * 32
+            for p in range(count):
+                value = np.int64(source[p])
+                word[p] += value << shift
+                first[p] += (value * value) << 24
+        totals[:] = 0
+        for p in range(count):
+            label = labels[i, p]
+            for w in range(words):
+                totals[label, w] += packed[w, p]
+        for k in range(len(totals)):
+            moments[i, k, 0] = totals[k, 0] & 0xFFFFFF
+            moments[i, k, dimensions + 1] = totals[k, 0] >> 24
+            for d in range(dimensions):
+                moments[i, k, 1 + d] = (totals[k, 1 + d // 2] >> (d % 2 * 32)) & 0xFFFFFFFF
+
+
+@kernel
+def soft_assign(
+    points: Array, centres: Array, variances: Array, values: Array, result: Array
+) -> None:
+    count = points.shape[2]
+    block = np.empty((4, BLOCK), f32)
+    weighted, evidence = np.empty(BLOCK, f32), np.empty(BLOCK, f32)
+    for i in range(len(points)):
+        for start in range(0, count, BLOCK):
+            size = min(BLOCK, count - start)
+            for d in range(4):
+                source = points[i, d, start:]
+                for p in range(size):
+                    block[d, p] = source[p]
+            weighted[:] = 0
+            evidence[:] = 0
+            for k in range(centres.shape[1]):
+                if variances[i, k] == 0:
+                    continue
+                sharpness, height = HALF / variances[i, k], variances[i, k] ** -HALF
+                c0, c1, c2, c3 = centres[i, k]
+                value = values[i, k]
+                for p in range(size):
+                    distance = (block[0, p] - c0) ** 2 + (block[1, p] - c1) ** 2
+                    distance += (block[2, p] - c2) ** 2 + (block[3, p] - c3) ** 2
+                    likelihood = height * falling_exp(distance * sharpness)
+                    weighted[p] += likelihood * value
+                    evidence[p] += likelihood
+            target = result[i, start:]
+            for p in range(size):
+                target[p] = weighted[p] / evidence[p]
+
+
+@kernel
+def slic_assign(
+    lab: Array, centres: Array, grid: int, position_weight: float, labels: Array
+) -> None:
+    side = lab.shape[2]
+    cell = np.arange(side) * grid // side
+    # For one row of cells: each pixel column's nine candidates, laid out for vector loads.
+    candidates = np.empty((9, 6, side), f32)
+    least, nearest = np.empty(side, f32), np.empty(side, f32)
+    row = np.empty((3, side), f32)
+    for i in range(len(lab)):
+        for y in range(side):
+            if y == 0 or cell[y] != cell[y - 1]:
+                for c in range(9):
+                    first = min(max(cell[y] + c // 3 - 1, 0), grid - 1) * grid
+                    for x in range(side):
+                        k = np.uint64(first + min(max(cell[x] + c % 3 - 1, 0), grid - 1))
+                        for d in range(4):
+                            candidates[c, d, x] = centres[i, k, d]
+                        candidates[c, 4, x] = (centres[i, k, 4] - f32(x)) ** 2
+                        candidates[c, 5, x] = k
+            for d in range(3):
+                for x in range(side):
+                    row[d, x] = lab[i, d, y, x]
+            least[:] = FAR
+            nearest[:] = 0
+            for c in range(9):
+                centre = candidates[c]
+                for x in range(side):
+                    distance = position_weight * ((centre[3, x] - f32(y)) ** 2 + centre[4, x])
+                    distance += (row[0, x] - centre[0, x]) ** 2 + (row[1, x] - centre[1, x]) ** 2
+                    distance += (row[2, x] - centre[2, x]) ** 2
+                    nearest[x] += (centre[5, x] - nearest[x]) * f32(distance < least[x])
+                    least[x] = min(least[x], distance)
+            for x in range(side):
+                labels[i, y, x] = np.int32(nearest[x])

@@ -1,0 +1,1 @@
+"""Descriptors of the object and its background, and distances between them."""

@@ -1,0 +1,75 @@
+"""What a collection is made of."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from cosal_dask.errors import CosalError
+
+# The stamp of a file that could not be examined. Loading it reports the cause.
+UNKNOWN_STAMP = "unknown"
+
+
+# Not frozen only because that triples the cost of making one, and a listing makes millions.
+@dataclass(slots=True, unsafe_hash=True)
+class Item:
+    """One image. `location` may hold a secret: never store or print it."""
+
+    id: str
+    location: str = field(repr=False)
+    stamp: str
+    frame: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """Images that should have an object in common, sorted by id."""
+
+    name: str
+    items: tuple[Item, ...]
+    video: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Skipped:
+    """An image left out. With `retry`, the same file may well be readable next time."""
+
+    id: str
+    cause: str
+    retry: bool
+
+
+@dataclass(frozen=True, slots=True)
+class ListingError:
+    """A folder whose contents are unknown, so that its groups must not be taken for gone."""
+
+    folder: str
+    cause: str
+
+
+class Source(ABC):
+    """A collection of groups. `name` is its absolute path or its URL without secrets."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.errors: list[ListingError] = []
+
+    def groups(self) -> Iterator[Group]:
+        """List the groups as they are found. `errors` is complete once this is exhausted."""
+        self.errors.clear()
+        empty = True
+        for group in self._groups():
+            empty = False
+            yield group
+        if empty:
+            raise CosalError(f"no images found in {self.name}{self._why_empty()}")
+
+    @abstractmethod
+    def find(self, id: str) -> Item:
+        """Where the image with this id is now. The item has no stamp."""
+
+    @abstractmethod
+    def _groups(self) -> Iterator[Group]: ...
+
+    def _why_empty(self) -> str:
+        return "".join(f"; cannot list {e.folder}: {e.cause}" for e in self.errors[:1])

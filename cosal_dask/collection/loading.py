@@ -1,0 +1,172 @@
+"""Reading images: retrying what may pass, and naming what will not."""
+
+import os
+import stat
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cosal_dask.collection import urls
+from cosal_dask.collection.decoding import (
+    MissingDecoderError,
+    Pixels,
+    Size,
+    UndecodableError,
+    decode,
+    from_pillow,
+    on_white,
+    shrink,
+)
+from cosal_dask.collection.items import Item, Skipped
+from cosal_dask.errors import CosalError
+
+MAX_FILE_BYTES = 2**31
+LOCAL_RETRY_WAITS = (0.05, 0.2)
+
+Location = Item | str | os.PathLike[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Loaded:
+    """The items that were read, as `pixels` (m, side, side, 3) with their own `sizes` (m, 2)."""
+
+    items: tuple[Item, ...]
+    pixels: Pixels
+    sizes: NDArray[np.int32]
+    skipped: list[Skipped]
+
+
+class _ReadError(Exception):
+    """The bytes did not arrive."""
+
+
+class _MissingFileError(_ReadError):
+    """Waiting a moment will not bring them."""
+
+
+_FAILURES = (_ReadError, UndecodableError)
+
+
+def load(items: Sequence[Item], side: int, threads: int | None = None) -> Loaded:
+    """Read and decode `items` at the working size. A bad file is skipped, never raised.
+
+    By default local files are read on the calling thread, and URLs several at a time.
+    """
+    pixels = np.empty((len(items), side, side, 3), np.uint8)
+    sizes = np.empty((len(items), 2), np.int32)
+    failures: dict[int, Exception] = {}
+
+    def attempt(index: int) -> None:
+        try:
+            pixels[index], sizes[index] = _decode_item(items[index], side)
+            failures.pop(index, None)
+        except _FAILURES as error:
+            # A traceback would keep the file's bytes alive.
+            failures[index] = type(error)(str(error))
+
+    remote = any(urls.is_url(item.location) for item in items)
+    threads = threads or (urls.REMOTE_THREADS // 2 if remote else 1)
+    pending: Sequence[int] = range(len(items))
+    # Retrying in rounds makes a hundred failures wait no longer than one.
+    for wait in (*_retry_waits(remote), None):
+        if threads == 1:
+            for index in pending:
+                attempt(index)
+        else:
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(attempt, pending))
+        pending = [index for index, error in failures.items() if type(error) is _ReadError]
+        if not pending or wait is None:
+            break
+        time.sleep(wait)
+
+    if not failures:
+        return Loaded(tuple(items), pixels, sizes, [])
+    kept = [index for index in range(len(items)) if index not in failures]
+    skipped = [
+        Skipped(items[index].id, str(error), isinstance(error, _ReadError | MissingDecoderError))
+        for index, error in sorted(failures.items())
+    ]
+    return Loaded(tuple(items[index] for index in kept), pixels[kept], sizes[kept], skipped)
+
+
+def read_image(image: Location) -> Pixels:
+    """The whole picture as (height, width, 3) RGB, upright."""
+    return _read_or_raise(image, None)[0]
+
+
+def to_working_size(image: Any, side: int) -> tuple[Pixels, Size]:
+    """A path, URL, array or Pillow image as (side, side, 3) RGB, and its own (height, width)."""
+    if isinstance(image, Item | str | os.PathLike):
+        return _read_or_raise(image, side)
+    pixels = as_rgb(image)
+    return shrink(pixels, side), (pixels.shape[0], pixels.shape[1])
+
+
+def as_rgb(image: Any) -> Pixels:
+    """Grey, RGB or RGBA values (uint8, uint16, bool, or floats in [0, 1]) as RGB uint8."""
+    if hasattr(image, "getexif"):
+        return from_pillow(image)
+    values = np.asarray(image)
+    planes = values[..., None] if values.ndim == 2 else values
+    if planes.ndim != 3 or planes.shape[2] not in (1, 3, 4) or not planes.size:
+        raise CosalError(f"an image must have shape (height, width[, 3 or 4]), not {values.shape}")
+    if planes.dtype != np.uint8:
+        planes = _to_bytes(planes)
+    if planes.shape[2] == 4:
+        return on_white(planes)
+    return np.repeat(planes, 3, axis=2) if planes.shape[2] == 1 else np.ascontiguousarray(planes)
+
+
+def _to_bytes(values: NDArray[Any]) -> Pixels:
+    white = 65535 if values.dtype == np.uint16 else 255 if values.dtype.kind in "iu" else 1
+    if values.dtype.kind not in "biuf" or not 0 <= values.min() <= values.max() <= white:
+        raise CosalError(f"an image of {values.dtype} must hold numbers from 0 to {white}")
+    return np.asarray(np.rint(values * np.float32(255 / white)), dtype=np.uint8)
+
+
+def _retry_waits(remote: bool) -> tuple[float, ...]:
+    return urls.REMOTE_RETRY_WAITS if remote else LOCAL_RETRY_WAITS
+
+
+def _read_or_raise(image: Location, side: int | None) -> tuple[Pixels, Size]:
+    if not isinstance(image, Item):
+        image = Item(urls.redact(os.fspath(image)), os.fspath(image), "")
+    waits = list(_retry_waits(urls.is_url(image.location)))
+    while True:
+        try:
+            return _decode_item(image, side)
+        except _FAILURES as error:
+            if type(error) is not _ReadError or not waits:
+                raise CosalError(f"{urls.redact(image.location)}: {error}") from None
+        time.sleep(waits.pop(0))
+
+
+def _decode_item(item: Item, side: int | None) -> tuple[Pixels, Size]:
+    return decode(_read_bytes(item.location), side)
+
+
+def _read_bytes(location: str) -> bytes:
+    try:
+        return urls.fetch(location) if urls.is_url(location) else _read_file(location)
+    except UndecodableError:
+        raise
+    except Exception as error:  # each storage library has its own kinds
+        lasting = isinstance(error, FileNotFoundError | CosalError)
+        kind = _MissingFileError if lasting else _ReadError
+        raise kind(f"cannot read: {urls.describe_error(error)}") from None
+
+
+def _read_file(path: str) -> bytes:
+    status = os.stat(path)  # noqa: PTH116 (pathlib costs as much as the read)
+    if not stat.S_ISREG(status.st_mode):
+        raise UndecodableError("not a file")
+    if status.st_size > MAX_FILE_BYTES:
+        raise UndecodableError(f"larger than the limit of {MAX_FILE_BYTES >> 30} GiB")
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        return file.read()

@@ -1,0 +1,142 @@
+"""A table of paths and groups as a source."""
+
+import io
+import os
+import posixpath
+import re
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from itertools import groupby, islice
+from operator import itemgetter
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cosal_dask.collection import urls
+from cosal_dask.collection.folders import ROOT_GROUP, local_stamp
+from cosal_dask.collection.items import UNKNOWN_STAMP, Group, Item, Source
+from cosal_dask.collection.tables import Row, read_rows
+from cosal_dask.errors import CosalError
+
+_SCHEMA = pa.schema([(name, pa.large_string()) for name in ("group", "id", "path")])
+_BATCH_ROWS = 65_536
+_STAMP_BATCH_ROWS = 512
+_ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d\d")
+_DRIVE = re.compile(r"[a-zA-Z]:/")
+
+
+class Manifest(Source):
+    """Rows are checked on opening, and held in Arrow columns: about 100 bytes each."""
+
+    def __init__(self, location: str, grouped: bool) -> None:
+        super().__init__(urls.redact(location))
+        self._location = location
+        self._grouped = grouped
+        self._has_ids: bool | None = None
+        if urls.is_url(location):
+            self._base = location.partition("?")[0].rpartition("/")[0] + "/"
+        else:
+            self._base = Path(location).parent.as_posix().rstrip("/") + "/"
+        try:
+            self._table = self._read()
+        except CosalError as error:
+            raise CosalError(f"manifest {self.name}: {error}") from None
+
+    def find(self, id: str) -> Item:
+        if id not in self._paths_by_id:
+            raise CosalError(f"{id} is not in the manifest {self.name}")
+        return Item(id, self._locate(self._paths_by_id[id]), "")
+
+    @cached_property
+    def _paths_by_id(self) -> dict[str, str]:
+        return {id: path for _, id, path in self._rows()}
+
+    def _open(self) -> IO[bytes]:
+        try:
+            if urls.is_url(self._location):
+                return io.BytesIO(urls.patiently(lambda: urls.fetch(self._location)))
+            return Path(self._location).open("rb")
+        except Exception as error:  # each storage library has its own kinds
+            raise CosalError(f"cannot read it: {urls.describe_error(error)}") from None
+
+    def _read(self) -> Any:
+        batches = []
+        with self._open() as file:
+            rows = map(self._check, read_rows(file, PurePosixPath(self.name).suffix.lower()))
+            while batch := list(islice(rows, _BATCH_ROWS)):
+                batches.append(pa.record_batch(list(zip(*batch, strict=True)), schema=_SCHEMA))
+        table = pa.Table.from_batches(batches, _SCHEMA)
+        if self._has_ids:
+            self._check_ids(table)
+        return table.sort_by([(name, "ascending") for name in _SCHEMA.names])
+
+    def _check(self, row: Row) -> tuple[str, str, str]:
+        line, path, group, id = row
+        if self._has_ids is None:
+            self._has_ids = id is not None
+        if not path:
+            raise CosalError(f"row {line} has no path")
+        if not group and self._grouped:
+            missing = "'group' column" if group is None else "group"
+            raise CosalError(f"row {line} has no {missing}")
+        if id == "" or (id is not None) != self._has_ids:
+            raise CosalError(f"row {line}: either every row has an id, or there is no 'id' column")
+        for value in (group, id):
+            if value and "E+" in value and _ROUNDED_NUMBER.fullmatch(value):
+                raise CosalError(
+                    f"row {line}: a spreadsheet has rounded {value}; format its column as text"
+                )
+        if "\n" in path:
+            raise CosalError(f"row {line}: a path spans lines; look for a stray quote above it")
+        if not urls.is_url(path):
+            path = self._tidy(path)
+        id = id or path
+        return group or ROOT_GROUP, urls.url_id(id) if urls.is_url(id) else id, path
+
+    def _tidy(self, path: str) -> str:
+        """One spelling for a file, with `/`, and relative to the manifest if it lies under it."""
+        return posixpath.normpath(path.replace("\\", "/")).removeprefix(self._base)
+
+    def _check_ids(self, table: Any) -> None:
+        ends = table.group_by("id", use_threads=False).aggregate([("path", "min"), ("path", "max")])
+        for clash in ends.filter(pc.field("path_min") != pc.field("path_max")).to_pylist():
+            first, second = urls.url_id(clash["path_min"]), urls.url_id(clash["path_max"])
+            if first != second:
+                raise CosalError(f"the id {clash['id']} stands for both {first} and {second}")
+
+    def _rows(self) -> Iterator[tuple[str, str, str]]:
+        for batch in self._table.to_batches(_BATCH_ROWS):
+            yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+
+    def _locate(self, path: str) -> str:
+        is_absolute = path[0] == "/" or urls.is_url(path) or _DRIVE.match(path)
+        return path if is_absolute else self._base + path
+
+    def _groups(self) -> Iterator[Group]:
+        for name, pairs in groupby(self._stamped_items(), key=itemgetter(0)):
+            yield Group(name, tuple(item for _, item in pairs))
+
+    def _stamped_items(self) -> Iterator[tuple[str, Item]]:
+        rows = (next(repeats) for _, repeats in groupby(self._rows(), key=itemgetter(0, 1)))
+        with ThreadPoolExecutor(urls.REMOTE_THREADS) as pool:
+            while batch := list(islice(rows, _STAMP_BATCH_ROWS)):
+                locations = [self._locate(path) for _, _, path in batch]
+                remote = any(map(urls.is_url, locations))
+                stamps = pool.map(_stamp, locations) if remote else map(_stamp, locations)
+                for (group, id, _), location, stamp in zip(batch, locations, stamps, strict=True):
+                    yield group, Item(id, location, stamp)
+
+
+def _stamp(location: str) -> str:
+    try:
+        if not urls.is_url(location):
+            return local_stamp(os.stat(location))  # noqa: PTH116 (pathlib would double the cost)
+        system, path = urls.file_system(location)
+        return urls.remote_stamp(system.info(path))
+    except CosalError:
+        raise
+    except Exception:  # loading retries the file, and reports the cause
+        return UNKNOWN_STAMP

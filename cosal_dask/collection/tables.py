@@ -1,0 +1,134 @@
+"""The rows of a manifest file, in whichever format it was saved."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from typing import IO, Any
+
+from cosal_dask.errors import CosalError
+
+COLUMNS = ("path", "group", "id")
+MANIFEST_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson", ".parquet", ".pq")
+
+# The row's number in the file, then its path, group and id. None stands for an absent column.
+Row = tuple[int, str | None, str | None, str | None]
+
+_SEPARATORS = ",\t;|"
+_MAX_TITLE_LINES = 50
+
+
+def read_rows(file: IO[bytes], suffix: str) -> Iterator[Row]:
+    if suffix in (".parquet", ".pq"):
+        yield from _parquet_rows(file)
+        return
+    text = io.TextIOWrapper(file, encoding="utf-8-sig", newline="")
+    try:
+        yield from _json_rows(text) if suffix in (".jsonl", ".ndjson") else _delimited_rows(text)
+    except UnicodeDecodeError:
+        raise CosalError("it is not UTF-8 text; save it as UTF-8 ('CSV UTF-8')") from None
+
+
+def _positions(header: Sequence[str]) -> list[int | None]:
+    names = [name.strip(" \t\xa0\ufeff\"'").casefold() for name in header]
+    for column in COLUMNS:
+        if names.count(column) > 1:
+            raise CosalError(f"it has two columns named '{column}'")
+    return [names.index(column) if column in names else None for column in COLUMNS]
+
+
+def _find_header(lines: list[str]) -> tuple[int, str]:
+    """The line and separator that show most of our columns. Spreadsheets add titles above."""
+    best, most = None, 0
+    for number, line in enumerate(lines):
+        for separator in _SEPARATORS:
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            positions = _positions(cells)
+            if positions[0] is not None and (found := 3 - positions.count(None)) > most:
+                best, most = (number, separator), found
+    if best is None:
+        raise CosalError(
+            "no header line has a 'path' column (in UTF-8, with commas, semicolons or tabs)"
+        )
+    return best
+
+
+def _delimited_rows(text: IO[str]) -> Iterator[Row]:
+    skipped, reader = 0, csv.reader([])
+    try:
+        head = list(islice(text, _MAX_TITLE_LINES))
+        skipped, separator = _find_header(head)
+        lines = chain(head[skipped:], text)
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+        header = next(reader)
+        positions = _positions(header)
+        width = max(index for index, name in enumerate(header) if name.strip()) + 1
+        for cells in reader:
+            line = skipped + reader.line_num
+            if len(cells) != width:
+                if "".join(cells[width:]).strip():
+                    raise CosalError(
+                        f"row {line} has more cells than the header; "
+                        f"put quotes around a value that holds {separator!r}"
+                    )
+                cells += [""] * (width - len(cells))
+            path, group, id = [None if at is None else cells[at].strip() for at in positions]
+            # Joining two files repeats the header.
+            if (path or group or id) and (path or "").lstrip("\ufeff").casefold() != "path":
+                yield line, path, group, id
+    except csv.Error as error:
+        raise CosalError(f"row {skipped + reader.line_num} is malformed: {error}") from None
+
+
+def _json_rows(text: IO[str]) -> Iterator[Row]:
+    # Numbers keep their spelling, so that group 1.10 is not group 1.1.
+    parse = json.JSONDecoder(parse_int=str, parse_float=str).decode
+    keys, positions = [], _positions([])
+    for line, content in enumerate(text, 1):
+        if not content.strip():
+            continue
+        try:
+            record = parse(content)
+        except json.JSONDecodeError as error:
+            raise CosalError(f"row {line} is not one JSON object: {error.msg}") from None
+        if not isinstance(record, dict):
+            raise CosalError(f"row {line} is not one JSON object")
+        if list(record) != keys:
+            keys, positions = list(record), _positions(list(record))
+        path, group, id = [
+            None if at is None else _text(record[keys[at]], line) for at in positions
+        ]
+        yield line, path, group, id
+
+
+def _text(value: Any, line: int) -> str:
+    if value is not None and not isinstance(value, str):
+        raise CosalError(f"row {line} has a {type(value).__name__} where text belongs")
+    return (value or "").strip()
+
+
+def _parquet_rows(file: IO[bytes]) -> Iterator[Row]:
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    try:
+        table = pyarrow.parquet.ParquetFile(file)
+        names = table.schema_arrow.names
+        wanted = [None if at is None else names[at] for at in _positions(names)]
+        if wanted[0] is None:
+            raise CosalError(f"it has no 'path' column, only {', '.join(names)}")
+        line = 0
+        for batch in table.iter_batches(columns=[name for name in wanted if name]):
+            columns = [
+                [(text or "").strip() for text in batch[name].cast(pa.string()).to_pylist()]
+                if name
+                else [None] * len(batch)
+                for name in wanted
+            ]
+            for path, group, id in zip(*columns, strict=True):
+                line += 1
+                if path or group or id:
+                    yield line, path, group, id
+    except pa.ArrowException as error:
+        raise CosalError(f"it is not a readable Parquet file: {error}") from None

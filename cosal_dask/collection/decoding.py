@@ -55,13 +55,18 @@ def decode(data: bytes, side: int | None = None) -> tuple[Pixels, Size]:
 
 def shrink(pixels: Pixels, side: int) -> Pixels:
     """Scale to a square, with every pixel contributing."""
-    longest = max(pixels.shape[:2])
-    if longest <= 2 * side:
-        return np.asarray(cv2.resize(pixels, (side, side), interpolation=cv2.INTER_LINEAR))
-    if longest <= 4 * side:
-        # Area averaging is several times as fast when it halves exactly.
-        pixels = np.asarray(cv2.resize(pixels, (2 * side,) * 2, interpolation=cv2.INTER_LINEAR))
-    return np.asarray(cv2.resize(pixels, (side, side), interpolation=cv2.INTER_AREA))
+    height, width = pixels.shape[:2]
+    if max(height, width) > 4 * side:
+        # OpenCV averages areas only if neither axis grows.
+        pixels = _resize(pixels, min(height, side), min(width, side), cv2.INTER_AREA)
+    elif max(height, width) > 2 * side:
+        # Two bilinear halvings come close to that, in a fifth of the time.
+        pixels = _resize(pixels, 2 * side, 2 * side, cv2.INTER_LINEAR)
+    return _resize(pixels, side, side, cv2.INTER_LINEAR)
+
+
+def _resize(pixels: Pixels, height: int, width: int, interpolation: int) -> Pixels:
+    return np.asarray(cv2.resize(pixels, (width, height), interpolation=interpolation))
 
 
 def from_pillow(picture: "Image.Image") -> Pixels:

@@ -4,6 +4,7 @@ import io
 import os
 import posixpath
 import re
+import unicodedata
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -18,13 +19,14 @@ import pyarrow.compute as pc
 from cosal_dask.collection import urls
 from cosal_dask.collection.folders import ROOT_GROUP, local_stamp
 from cosal_dask.collection.items import UNKNOWN_STAMP, Group, Item, Source
-from cosal_dask.collection.tables import Row, read_rows
+from cosal_dask.collection.tables import DELIMITED_SUFFIXES, Row, read_rows
 from cosal_dask.errors import CosalError
 
 _SCHEMA = pa.schema([(name, pa.large_string()) for name in ("group", "id", "path")])
 _BATCH_ROWS = 65_536
 _STAMP_BATCH_ROWS = 512
 _ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d\d")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _DRIVE = re.compile(r"[a-zA-Z]:/")
 
 
@@ -63,49 +65,45 @@ class Manifest(Source):
             raise CosalError(f"cannot read it: {urls.describe_error(error)}") from None
 
     def _read(self) -> Any:
-        batches = []
+        batches, suffix = [], PurePosixPath(self.name).suffix.lower()
         with self._open() as file:
-            rows = map(self._check, read_rows(file, PurePosixPath(self.name).suffix.lower()))
+            rows = map(self._check, read_rows(file, suffix))
             while batch := list(islice(rows, _BATCH_ROWS)):
                 batches.append(pa.record_batch(list(zip(*batch, strict=True)), schema=_SCHEMA))
         table = pa.Table.from_batches(batches, _SCHEMA)
         if self._has_ids:
-            self._check_ids(table)
+            _check_ids(table)
+        if self._grouped and suffix in DELIMITED_SUFFIXES:
+            _check_spelling(table["group"].unique().to_pylist())
         return table.sort_by([(name, "ascending") for name in _SCHEMA.names])
 
     def _check(self, row: Row) -> tuple[str, str, str]:
         line, path, group, id = row
         if self._has_ids is None:
-            self._has_ids = id is not None
+            self._has_ids = bool(id)
         if not path:
             raise CosalError(f"row {line} has no path")
         if not group and self._grouped:
             missing = "'group' column" if group is None else "group"
             raise CosalError(f"row {line} has no {missing}")
-        if id == "" or (id is not None) != self._has_ids:
-            raise CosalError(f"row {line}: either every row has an id, or there is no 'id' column")
+        if bool(id) != self._has_ids:
+            raise CosalError(f"row {line}: either every row has an id, or none")
         for value in (group, id):
             if value and "E+" in value and _ROUNDED_NUMBER.fullmatch(value):
                 raise CosalError(
                     f"row {line}: a spreadsheet has rounded {value}; format its column as text"
                 )
-        if "\n" in path:
-            raise CosalError(f"row {line}: a path spans lines; look for a stray quote above it")
+        if not (text := f"{path}{group}{id}").isprintable() and _CONTROL.search(text):
+            raise CosalError(f"row {line} has a line break or a control character in a value")
+        group = unicodedata.normalize("NFC", group or ROOT_GROUP)
         if not urls.is_url(path):
             path = self._tidy(path)
         id = id or path
-        return group or ROOT_GROUP, urls.url_id(id) if urls.is_url(id) else id, path
+        return group, urls.url_id(id) if urls.is_url(id) else id, path
 
     def _tidy(self, path: str) -> str:
         """One spelling for a file, with `/`, and relative to the manifest if it lies under it."""
         return posixpath.normpath(path.replace("\\", "/")).removeprefix(self._base)
-
-    def _check_ids(self, table: Any) -> None:
-        ends = table.group_by("id", use_threads=False).aggregate([("path", "min"), ("path", "max")])
-        for clash in ends.filter(pc.field("path_min") != pc.field("path_max")).to_pylist():
-            first, second = urls.url_id(clash["path_min"]), urls.url_id(clash["path_max"])
-            if first != second:
-                raise CosalError(f"the id {clash['id']} stands for both {first} and {second}")
 
     def _rows(self) -> Iterator[tuple[str, str, str]]:
         for batch in self._table.to_batches(_BATCH_ROWS):
@@ -128,6 +126,26 @@ class Manifest(Source):
                 stamps = pool.map(_stamp, locations) if remote else map(_stamp, locations)
                 for (group, id, _), location, stamp in zip(batch, locations, stamps, strict=True):
                     yield group, Item(id, location, stamp)
+
+
+def _check_ids(table: Any) -> None:
+    ends = table.group_by("id", use_threads=False).aggregate([("path", "min"), ("path", "max")])
+    for clash in ends.filter(pc.field("path_min") != pc.field("path_max")).to_pylist():
+        first, second = urls.url_id(clash["path_min"]), urls.url_id(clash["path_max"])
+        if first != second:
+            raise CosalError(f"the id {clash['id']} stands for both {first} and {second}")
+
+
+def _check_spelling(groups: list[str]) -> None:
+    """In a table that people type, `Dogs` beside `dogs` may be a slip or may be meant."""
+    spellings: dict[str, str] = {}
+    for group in groups:
+        other = spellings.setdefault(unicodedata.normalize("NFKC", group).casefold(), group)
+        if other != group:
+            raise CosalError(
+                f"the groups '{other}' and '{group}' differ only in letter case or width; spell "
+                "them alike, or keep them apart in a JSON Lines or Parquet manifest"
+            )
 
 
 def _stamp(location: str) -> str:

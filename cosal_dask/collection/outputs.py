@@ -32,7 +32,7 @@ def is_our_output(location: str) -> bool:
     try:
         if urls.is_url(location):
             system, path = urls.file_system(location)
-            return bool(system.cat_file(path, 0, length).endswith(_CHUNK))
+            return bool(system.cat_file(path, start=0, end=length).endswith(_CHUNK))
         with Path(location).open("rb", buffering=0) as file:
             return file.read(length).endswith(_CHUNK)
     except OSError:

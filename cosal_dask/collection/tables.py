@@ -10,7 +10,8 @@ from typing import IO, Any
 from cosal_dask.errors import CosalError
 
 COLUMNS = ("path", "group", "id")
-MANIFEST_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson", ".parquet", ".pq")
+DELIMITED_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
+MANIFEST_SUFFIXES = (*DELIMITED_SUFFIXES, ".jsonl", ".ndjson", ".parquet", ".pq")
 
 # The row's number in the file, then its path, group and id. None stands for an absent column.
 Row = tuple[int, str | None, str | None, str | None]

@@ -17,7 +17,7 @@ _TIMEOUT_SECONDS = 120
 
 _URL = re.compile(r"(?:\w+::)*[a-zA-Z][\w+.-]+://")
 _USER_AND_PASSWORD = re.compile(r"(?<=://)(?:[^/?\s]*|[^/:?@\s]+:(?!\d+/)[^?@\s]*)@")
-_QUERY = re.compile(r"\?[^\s=]*=\S*")
+_QUERY_IN_TEXT = re.compile(r"(?<=\S)\?\S+")
 # What S3, Google Cloud Storage, CloudFront and Azure add to a URL, anew at each signing.
 _SIGNING_PARAMETER = re.compile(
     r"(x-amz-[\w-]+|x-goog-[\w-]+|awsaccesskeyid|googleaccessid|signature|expires|policy"
@@ -31,17 +31,22 @@ def is_url(location: str) -> bool:
     return "://" in location and _URL.match(location) is not None
 
 
+def _split(url: str) -> tuple[str, str]:
+    """A URL's public part, and its query. Off the web, `?` and `#` can be part of a name."""
+    start = r"[?#]" if url.lower().startswith("http") else r"\?(?=[^/=]*=)"
+    public, *query = re.split(start, _USER_AND_PASSWORD.sub("", url), maxsplit=1)
+    return public, "".join(query)
+
+
 def redact(location: str) -> str:
     """A path as it is; a URL without its user, password, query and fragment."""
-    if not is_url(location):
-        return location
-    return re.split(r"[?#]", _USER_AND_PASSWORD.sub("", location))[0]
+    return _split(location)[0] if is_url(location) else location
 
 
 def url_id(url: str) -> str:
     """An id that holds no secret, survives signing anew, and tells `?n=1` from `?n=2`."""
-    public, *rest = re.split(r"[?#]", _USER_AND_PASSWORD.sub("", url), maxsplit=1)
-    kept = [p for p in "".join(rest).split("&") if p and not _SIGNING_PARAMETER.match(p)]
+    public, query = _split(url)
+    kept = [p for p in query.split("&") if p and not _SIGNING_PARAMETER.match(p)]
     if not kept:
         return public
     return f"{public}~{hashlib.sha256('&'.join(kept).encode()).hexdigest()[:12]}"
@@ -57,7 +62,7 @@ def describe_error(error: BaseException) -> str:
     if hasattr(error, "request_info") and hasattr(error, "status"):
         return f"HTTP {error.status} {getattr(error, 'message', '')}".strip()
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
-    return _QUERY.sub("", _USER_AND_PASSWORD.sub("", text))
+    return _QUERY_IN_TEXT.sub("", _USER_AND_PASSWORD.sub("", text))
 
 
 def file_system(url: str) -> tuple[Any, str]:

@@ -1,0 +1,43 @@
+"""Small test pictures, and a way to look at a source."""
+
+import io
+
+import numpy as np
+from PIL import Image
+
+from cosal_dask.collection import open_source
+
+
+def scene(height=96, width=160):
+    """Smooth, colourful, and unlike any of its flips and turns."""
+    y, x = np.mgrid[:height, :width]
+    y, x = y / height, x / width
+    blob = np.exp(-((x - 0.3) ** 2 + (y - 0.25) ** 2) / 0.02)
+    return np.dstack([40 + 200 * x, 30 + 200 * y, 20 + 220 * blob]).astype(np.uint8)
+
+
+def encoded(picture, format, **options):
+    file = io.BytesIO()
+    picture = Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture
+    picture.save(file, format, **options)
+    return file.getvalue()
+
+
+JPEG = encoded(scene(), "JPEG", quality=95)
+
+
+def plant(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(JPEG)
+    return root
+
+
+def listing(source, **options):
+    groups = open_source(source, **options).groups()
+    return {group.name: [item.id for item in group.items] for group in groups}
+
+
+def difference(first, second):
+    assert first.shape == second.shape
+    return np.abs(first.astype(float) - second).mean()

@@ -12,6 +12,7 @@ from cosal_dask.kernels import Device, load_backend
 from cosal_dask.retrieval.descriptors import describe
 from cosal_dask.saliency.batch import Batch
 from cosal_dask.saliency.methods import load_method
+from cosal_dask.saliency.scaling import as_bytes
 from cosal_dask.saliency.segmentation import segment
 from cosal_dask.settings import Settings
 
@@ -23,12 +24,13 @@ SAMPLE = 48  # the most images that a group's model is fitted on
 BYTES_PER_PIXEL = 48  # peak working memory, apart from what the methods do in slabs
 
 
-def check_available(settings: Settings) -> None:
-    """Raise `CosalError` now if the method could not start on a worker."""
-    if settings.method == "semantic":
-        from cosal_dask.saliency import semantic
+def check_available(settings: Settings) -> str:
+    """Name the weights that the method would load, or raise `CosalError` if it could not start."""
+    if settings.method != "semantic":
+        return ""
+    from cosal_dask.saliency import semantic
 
-        semantic.check_available(settings)
+    return semantic.check_available(settings)
 
 
 def sample_indices(count: int) -> list[int]:
@@ -107,7 +109,7 @@ class Analyser:
         if self.settings.method == "semantic":
             masks &= (found.presence >= 0.5)[:, None, None]
         arrays = {
-            "maps": (found.maps * 255 + 0.5).astype(np.uint8),
+            "maps": as_bytes(found.maps),
             "masks": masks.astype(np.uint8),
             "presence": found.presence,
             **describe(backend, batch.images, found, masks),

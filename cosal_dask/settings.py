@@ -1,8 +1,10 @@
 """Everything that decides what a result looks like. A store records it."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from cosal_dask.errors import UsageError
 
 Method = Literal["single", "cluster", "simrank", "fused", "semantic"]
 
@@ -16,7 +18,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     method: Method = "fused"
-    texture_weight: float = Field(default=0.5, ge=0, le=4)
+    texture_weight: float = Field(default=1.0, ge=0, le=4)
     simrank_prior: bool = True
     smoothness: float = Field(default=2.0, ge=0, le=100)
     model: str = "facebook/dinov2-with-registers-small"
@@ -30,3 +32,12 @@ class Settings(BaseModel):
     @property
     def revision(self) -> int:
         return REVISIONS[self.method]
+
+
+def make_settings(**fields: Any) -> Settings:
+    """`Settings(**fields)`, or a `UsageError` that names each wrong field."""
+    try:
+        return Settings(**fields)
+    except ValidationError as error:
+        problems = (f"{e['loc'][0]}={e['input']!r}: {e['msg']}" for e in error.errors())
+        raise UsageError(f"wrong setting {'; '.join(problems)}") from None

@@ -6,7 +6,7 @@ which is why method code sums floats with `total`, `dot` and `segment_sums` only
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -45,6 +45,12 @@ class Backend(ABC):
     def to_device(self, array: Array, dtype: DTypeLike | None = None) -> Array:
         return self.xp.ascontiguousarray(self.xp.asarray(array, dtype=dtype))
 
+    def in_slabs(self, function: Callable[..., Array], item_bytes: int, *arrays: Any) -> Array:
+        """`function(*arrays)`, on as many items at a time as keep its temporaries in bounds."""
+        step = max(self.slab_bytes() // item_bytes, 1)
+        starts = range(0, len(arrays[0]), step)
+        return self.xp.concatenate([function(*(a[i : i + step] for a in arrays)) for i in starts])
+
     def _floats(self, array: Array) -> Array:
         return self.to_device(array, np.float32)
 
@@ -68,6 +74,12 @@ class Backend(ABC):
         self.launch("gabor_energy", self._bytes(grey), self._floats(GABOR_TAPS), energy)
         return energy
 
+    def blur(self, planes: Array) -> Array:
+        """Planes (n, h, w) under the binomial filter 1 4 6 4 1 both ways, edges repeated."""
+        blurred = self.xp.empty(planes.shape, np.float32)
+        self.launch("blur", self._floats(planes), blurred)
+        return blurred
+
     def nearest_centre(self, points: Array, centres: Array) -> Array:
         """Labels (n, p) of byte points (n, d, p), given up to 256 centres (n, k, d)."""
         labels = self.xp.empty((len(points), points.shape[2]), np.uint8)
@@ -83,7 +95,7 @@ class Backend(ABC):
     def soft_assign(self, points: Array, centres: Array, variances: Array, values: Array) -> Array:
         """For points (n, 4, p), the mean of `values` (n, k) weighted by Gaussian likelihood.
 
-        A centre whose variance is zero takes no part; those must come last or be empty.
+        A centre whose variance is zero takes no part.
         """
         result = self.xp.empty((len(points), points.shape[2]), np.float32)
         model = (self._floats(array) for array in (centres, variances, values))
@@ -91,7 +103,7 @@ class Backend(ABC):
         return result
 
     def slic_assign(self, lab: Array, centres: Array, grid: int, position_weight: float) -> Array:
-        """SLIC's step: label each pixel of (n, 3, s, s) with the nearest centre (L, a, b, y, x).
+        """SLIC's step: label each pixel of (n, 3, s, s) with the nearest centre (L, a, b, y, x, ...).
 
         The candidates are the centres seeded in its own and the eight adjacent grid cells.
         """
@@ -100,10 +112,11 @@ class Backend(ABC):
         self.launch("slic_assign", self._bytes(lab), *arguments)
         return labels
 
-    def histogram(self, codes: Array, bins: int) -> Array:
-        """Counts (n, bins) of the 16-bit codes in each row of (n, p)."""
+    def histogram(self, codes: Array, bins: int, weights: Array | None = None) -> Array:
+        """Counts (n, bins) of the 16-bit codes in each row of (n, p), or sums of byte `weights`."""
         counts = self.xp.zeros((len(codes), bins), np.int32)
-        self.launch("histogram", self.to_device(codes, np.uint16), counts)
+        weights = self._bytes(codes[:, :0] if weights is None else weights)
+        self.launch("histogram", self.to_device(codes, np.uint16), weights, counts)
         return counts
 
     def lookup(self, codes: Array, table: Array) -> Array:
@@ -125,11 +138,15 @@ class Backend(ABC):
         self.launch("best_matching", self._floats(gains), columns)
         return columns
 
-    def simrank(self, steps: Array, start: Array, decay: float, rounds: int) -> Array:
-        """Repeat S = decay * Q S Q^T with the diagonal reset to 1, for sparse Q (n, k, k)."""
-        scores = self._floats(start).copy()
+    def simrank(self, graph: Array, decay: float, rounds: int) -> Array:
+        """All-pair SimRank of sparse, symmetric affinities W (n, k, k) with a zero diagonal.
+
+        From S = W + I, each round sets S = decay * Q S Q^T and resets the diagonal to 1, where Q
+        is W with rows that sum to 1.
+        """
+        scores = self.xp.empty(graph.shape, np.float32)
         scratch = self.xp.empty_like(scores)
-        self.launch("simrank", self._floats(steps), float(decay), rounds, scratch, scores)
+        self.launch("simrank", self._floats(graph), float(decay), rounds, scratch, scores)
         return scores
 
     def shortest_paths(self, lengths: Array) -> Array:

@@ -49,6 +49,11 @@ class Batch:
         """Each group's sum over its references."""
         return self.backend.segment_sums(of_images, self.starts, self.references)
 
+    def sums_of_others(self, of_images: Array) -> Array:
+        """For each image, the sum of rows (n, d) over its group's references, itself left out."""
+        own = of_images * self.backend.to_device(self.is_reference, np.float32)[:, None]
+        return self.backend.xp.maximum(self.per_image(self.reference_sums(of_images)) - own, 0)
+
 
 @dataclass(frozen=True)
 class Saliency:

@@ -7,7 +7,7 @@ import numpy as np
 from cosal_dask.kernels import Array, Backend
 from cosal_dask.saliency.batch import Batch
 from cosal_dask.saliency.features import pool_samples, scattered_pixels
-from cosal_dask.saliency.kmeans import UNUSED, kmeans, label_means, leading_points
+from cosal_dask.saliency.kmeans import UNUSED, farthest_points, kmeans, label_means
 
 IMAGE_CLUSTERS = 6
 GROUP_CLUSTERS = 20
@@ -15,7 +15,7 @@ IMAGE_SAMPLES = 1024
 GROUP_SAMPLES = 2048
 ROUNDS = 8
 CENTRE_SIGMA = 0.3  # of the spatial cue, as a share of the image's side
-LEAST_VARIANCE = 1.0  # of a cluster: features are rounded to whole units
+LEAST_VARIANCE = 64.0  # of a cluster, so that the soft assignment of flat colours stays soft
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def image_layer(batch: Batch, features: Array) -> Array:
     """Single-image saliency of every pixel, (n, side * side)."""
     backend, side = batch.backend, batch.images.shape[1]
     pixels, samples = sample_features(batch, features)
-    centres = kmeans(backend, samples, leading_points(samples, IMAGE_CLUSTERS), ROUNDS)
+    centres = kmeans(backend, samples, farthest_points(backend, samples, IMAGE_CLUSTERS), ROUNDS)
     labels = backend.nearest_centre(samples, centres)
     clusters = summarise(backend, backend.label_moments(labels, samples, IMAGE_CLUSTERS))
     bias = centre_bias_sums(backend, labels, pixels, side, IMAGE_CLUSTERS)
@@ -98,7 +98,9 @@ def group_layer(batch: Batch, features: Array) -> Array:
     pixels, samples = sample_features(batch, features)
     pooled = pool_samples(batch, samples, GROUP_SAMPLES)
     wanted = backend.to_device(np.arange(GROUP_CLUSTERS) < 3 * batch.references[:, None])
-    start = backend.xp.where(wanted[..., None], leading_points(pooled, GROUP_CLUSTERS), UNUSED)
+    start = backend.xp.where(
+        wanted[..., None], farthest_points(backend, pooled, GROUP_CLUSTERS), UNUSED
+    )
     centres = kmeans(backend, pooled, start, ROUNDS)
     labels = backend.nearest_centre(samples, batch.per_image(centres))
     moments = backend.label_moments(labels, samples, GROUP_CLUSTERS).astype(np.float32)

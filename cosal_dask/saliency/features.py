@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from cosal_dask.kernels import Array, Backend
 from cosal_dask.saliency.batch import Batch
 
+COLOUR_BINS = 2048
+
 
 def pixel_features(backend: Backend, images: Array, texture_weight: float) -> Array:
     """(n, 4, side * side) bytes: L, a, b and the weighted Gabor magnitude of L."""
@@ -36,3 +38,9 @@ def pool_samples(batch: Batch, samples: Array, count: int) -> Array:
     turn = to_device(np.arange(count))
     image = to_device(batch.starts)[:, None] + turn % to_device(batch.references)[:, None]
     return samples[image, :, turn % samples.shape[2]].transpose(0, 2, 1)
+
+
+def colour_bins(features: Array) -> Array:
+    """Codes below COLOUR_BINS for features (n, 4, p): 8 levels of L, 16 of a and of b."""
+    a, b = ((features[:, plane].clip(58, 201) - 58) // 9 for plane in (1, 2))
+    return (features[:, 0] // 13).astype(np.uint16) * 256 + (a * 16 + b)

@@ -4,6 +4,7 @@ import numpy as np
 
 from cosal_dask.kernels import Array, Backend
 
+CANDIDATES = 128
 UNUSED = 1e6  # where a centre goes so that no point chooses it
 
 
@@ -22,6 +23,20 @@ def kmeans(backend: Backend, points: Array, start: Array, rounds: int) -> Array:
         moments = backend.label_moments(labels, points, centres.shape[1])
         centres = label_means(backend, moments, centres)
     return centres
+
+
+def farthest_points(backend: Backend, points: Array, count: int) -> Array:
+    """Starting centres that give rare colours a cluster: each is the point farthest from the rest.
+
+    Only the leading points compete, so that a stray pixel seldom wins.
+    """
+    xp, candidates = backend.xp, points[:, :, :CANDIDATES].astype(np.int32)
+    sets = xp.arange(len(points))
+    chosen, gap = [candidates.sum(axis=2) // candidates.shape[2]], np.iinfo(np.int32).max
+    while len(chosen) < count:
+        gap = xp.minimum(gap, ((candidates - chosen[-1][..., None]) ** 2).sum(axis=1))
+        chosen.append(candidates[sets, :, gap.argmax(axis=1)])
+    return xp.stack(chosen, axis=1).astype(np.float32)
 
 
 def leading_points(points: Array, count: int) -> Array:

@@ -3,13 +3,22 @@
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-
-from cosal_dask.kernels import Device
+from cosal_dask.kernels import Array, Device
 from cosal_dask.saliency.batch import Batch, Saliency
 from cosal_dask.saliency.cluster import cluster_saliency, image_layer
 from cosal_dask.saliency.features import pixel_features
+from cosal_dask.saliency.fusion import fused_saliency
+from cosal_dask.saliency.presence import colour_presence
+from cosal_dask.saliency.scaling import calibrate, stretch
+from cosal_dask.saliency.simrank import match_evidence
+from cosal_dask.saliency.superpixels import slic
+from cosal_dask.saliency.words import word_histograms
 from cosal_dask.settings import Settings
+
+# From a batch and its `pixel_features` to a score for every pixel, (n, side * side).
+Scorer = Callable[[Batch, Array], Array]
+
+MATCH_FLOOR = 0.1  # what a region keeps of its prior when it matches nothing
 
 
 def load_method(settings: Settings, device: Device) -> Callable[[Batch], Saliency]:
@@ -17,15 +26,31 @@ def load_method(settings: Settings, device: Device) -> Callable[[Batch], Salienc
         from cosal_dask.saliency.semantic import Semantic
 
         return Semantic(settings, device)
-    return partial(bottom_up, settings)
+    scorers: dict[str, Scorer] = {
+        "single": image_layer,
+        "cluster": cluster_saliency,
+        "simrank": partial(simrank_saliency, with_prior=settings.simrank_prior),
+        "fused": fused_saliency,
+    }
+    return partial(bottom_up, scorers[settings.method], settings.texture_weight)
 
 
-def bottom_up(settings: Settings, batch: Batch) -> Saliency:
-    features = pixel_features(batch.backend, batch.images, settings.texture_weight)
-    layer = image_layer if settings.method == "single" else cluster_saliency
-    maps = layer(batch, features)
-    low, high = maps.min(axis=1, keepdims=True), maps.max(axis=1, keepdims=True)
-    maps = (maps - low) / batch.backend.xp.maximum(high - low, 1e-3)
-    return Saliency(
-        maps.reshape(batch.images.shape[:3]), batch.backend.xp.ones(len(maps), np.float32)
-    )
+def bottom_up(scorer: Scorer, texture_weight: float, batch: Batch) -> Saliency:
+    backend, shape = batch.backend, batch.images.shape[:3]
+    features = pixel_features(backend, batch.images, texture_weight)
+    scores = backend.blur(scorer(batch, features).reshape(shape))
+    maps = calibrate(backend, scores.reshape(len(scores), -1))
+    return Saliency(maps.reshape(shape), colour_presence(batch, features, maps))
+
+
+def simrank_saliency(batch: Batch, features: Array, with_prior: bool) -> Array:
+    """The second paper's method, weighted by the first's map or, as printed, by nothing."""
+    backend = batch.backend
+    regions = slic(backend, features, batch.images.shape[1])
+    words = word_histograms(batch, features, regions)
+    if not with_prior:
+        evidence = match_evidence(batch, regions, words, backend.xp.ones_like(regions.areas))
+        return backend.lookup(regions.labels, evidence)
+    prior = stretch(cluster_saliency(batch, features))
+    evidence = match_evidence(batch, regions, words, regions.means(backend, prior))
+    return prior * backend.lookup(regions.labels, MATCH_FLOOR + evidence)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cosal_dask.kernels.backend import Array
-from cosal_dask.kernels.cpu.jit import f32, kernel
+from cosal_dask.kernels.cpu.jit import ZERO, f32, kernel
 
 GAIN_STEPS = 1 << 16  # gains in [0, 1] are matched in fixed point, so both devices agree
 UNREACHED = 1 << 30
@@ -58,20 +58,24 @@ def best_matching(gains: Array, columns: Array) -> None:
 
 
 @kernel
-def simrank(steps: Array, decay: float, rounds: int, scratch: Array, scores: Array) -> None:
-    count = steps.shape[1]
+def simrank(graph: Array, decay: float, rounds: int, scratch: Array, scores: Array) -> None:
+    count = graph.shape[1]
     targets, weights = np.zeros((count, count + 4), np.uint32), np.empty((count, count + 4), f32)
     degrees = np.empty(count, np.int64)
     product, transposed = scratch[0], np.empty((count, count), f32)
-    for i in range(len(steps)):
+    for i in range(len(graph)):
         for a in range(count):
-            degree = 0
+            degree, total = 0, ZERO
             for b in range(count):
-                if steps[i, a, b] != 0:
-                    targets[a, degree], weights[a, degree] = b, steps[i, a, b] * np.sqrt(decay)
-                    degree += 1
-            weights[a, degree : degree + 4] = 0
-            degrees[a] = degree
+                weight = scores[i, a, b] = graph[i, a, b]
+                if weight != 0:
+                    targets[a, degree], weights[a, degree] = b, weight
+                    degree, total = degree + 1, total + weight
+            for e in range(degree):
+                weights[a, e] *= np.sqrt(decay) / total
+            for e in range(degree, degree + 4):
+                weights[a, e] = 0
+            degrees[a], scores[i, a, a] = degree, 1
         for _ in range(rounds):
             _sparse_product(targets, weights, degrees, scores[i], product)
             _transpose(product, transposed)

@@ -73,10 +73,29 @@ def _add_column_power(rows: Array, taps: Array, width: int, power: Array) -> Non
 
 
 @kernel
-def histogram(codes: Array, counts: Array) -> None:
+def blur(planes: Array, blurred: Array) -> None:
+    last, width = planes.shape[1] - 1, planes.shape[2]
+    row = np.empty(width + 4, f32)
+    for i in range(len(planes)):
+        for y in range(last + 1):
+            a, b = max(y - 2, 0), max(y - 1, 0)
+            d, e = min(y + 1, last), min(y + 2, last)
+            for x in range(width):
+                outer = planes[i, a, x] + planes[i, e, x] + f32(6) * planes[i, y, x]
+                row[x + 2] = outer + f32(4) * (planes[i, b, x] + planes[i, d, x])
+            row[0] = row[1] = row[2]
+            row[-1] = row[-2] = row[-3]
+            for x in range(width):
+                outer = row[x] + row[x + 4] + f32(6) * row[x + 2]
+                blurred[i, y, x] = (outer + f32(4) * (row[x + 1] + row[x + 3])) * f32(1 / 256)
+
+
+@kernel
+def histogram(codes: Array, weights: Array, counts: Array) -> None:
+    weighted = weights.shape[1] > 0
     for i in range(len(codes)):
         for p in range(codes.shape[1]):
-            counts[i, codes[i, p]] += 1
+            counts[i, codes[i, p]] += weights[i, p] if weighted else 1
 
 
 @kernel

@@ -1,0 +1,95 @@
+"""`detect`: one group of images, in this process, with no cluster and no store."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cosal_dask.analysis import CHUNK, Analyser, Arrays, content_order, sample_indices
+from cosal_dask.collection import to_working_size
+from cosal_dask.errors import UsageError
+from cosal_dask.kernels import DeviceName, choose_device
+from cosal_dask.resize import scale_map, scale_mask
+from cosal_dask.retrieval.distance import distance_matrix
+from cosal_dask.settings import Method, Settings, make_settings
+
+# Keeps the model of `semantic` loaded from one call to the next.
+_analyser = lru_cache(maxsize=2)(Analyser)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Result:
+    """What `detect` found, in the order of its images. Full-size arrays are made on first use."""
+
+    images: NDArray[np.uint8]  # at the method's working size
+    sizes: list[tuple[int, int]]  # each image's own height and width
+    arrays: Arrays  # what a store would hold: maps and masks at the working size, descriptors
+
+    @cached_property
+    def maps(self) -> list[NDArray[np.float32]]:
+        """Co-saliency in [0, 1], each at its image's size."""
+        return list(map(scale_map, self.arrays["maps"], self.sizes))
+
+    @cached_property
+    def masks(self) -> list[NDArray[np.bool_]]:
+        """Where the object is, each at its image's size."""
+        return list(map(scale_mask, self.arrays["masks"], self.sizes))
+
+    @property
+    def presence(self) -> NDArray[np.float32]:
+        """For each image, a score in [0, 1] that it holds the common object."""
+        return self.arrays["presence"]
+
+    @cached_property
+    def distances(self) -> NDArray[np.float32]:
+        """The robust distance between every two images, (M, M)."""
+        return distance_matrix(self.arrays, self.arrays)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __repr__(self) -> str:
+        return f"<cosal_dask.Result of {len(self)} images>"
+
+
+def detect(
+    images: Iterable[Any],
+    method: Method = "fused",
+    *,
+    device: DeviceName = "auto",
+    **settings: Any,
+) -> Result:
+    """Find the object that `images` have in common.
+
+    Each image is a path, a URL, a Pillow image or an array (grey, RGB or RGBA). Further keywords
+    are fields of `Settings`.
+
+    >>> from skimage import data
+    >>> left, right, _ = data.stereo_motorcycle()
+    >>> result = detect([left, right])
+    >>> result.masks[0].shape, result.distances.shape
+    ((500, 741), (2, 2))
+    """
+    chosen: Settings = make_settings(method=method, **settings)
+    is_one_array = isinstance(images, np.ndarray) and images.ndim < 4 and images.shape[-1] <= 4
+    if isinstance(images, str | os.PathLike) or is_one_array:
+        raise UsageError("detect takes a list of images; for a folder, use run")
+    scaled = [to_working_size(image, chosen.side) for image in images]
+    if not scaled:
+        raise UsageError("detect needs at least one image")
+    pixels, sizes = np.stack([pixels for pixels, _ in scaled]), [size for _, size in scaled]
+    analyser = _analyser(chosen, choose_device(device, len(pixels)))
+    return Result(pixels, sizes, _analyse(analyser, pixels))
+
+
+def _analyse(analyser: Analyser, pixels: NDArray[np.uint8]) -> Arrays:
+    if len(pixels) <= CHUNK:
+        return analyser.analyse([pixels])[0]
+    sample = pixels[content_order(pixels)[sample_indices(len(pixels))]]
+    starts = range(0, len(pixels), CHUNK)
+    chunks = [analyser.analyse_chunk(pixels[i : i + CHUNK], sample) for i in starts]
+    return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}

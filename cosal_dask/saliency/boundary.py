@@ -1,0 +1,61 @@
+"""What an image's border says about its background, on the graph of its superpixels.
+
+The cues are boundary connectivity with its weighted contrast (Zhu, Liang, Wei and Sun, 2014) and
+geodesic distance to the border (Wei, Wen, Zhu and Sun, 2012).
+"""
+
+import numpy as np
+
+from cosal_dask.kernels import Array, Backend
+from cosal_dask.saliency.scaling import stretch
+from cosal_dask.saliency.superpixels import COUNT, Superpixels, squared_distances
+
+CHANNEL_WEIGHTS = np.float32([0.7, 1, 1, 1])  # shading matters less than hue and texture
+NOISE = 1.0  # colour steps this small cost a path nothing
+COLOUR_SIGMA = 10.0
+CONTRAST_SIGMA = 0.4  # reach of contrast, as a share of the side
+FARTHEST = 200.0
+NO_EDGE = 1e10
+SMOOTHING_ROUNDS = 8
+
+
+def colour_distances(backend: Backend, regions: Superpixels) -> Array:
+    colours = regions.colours * backend.to_device(CHANNEL_WEIGHTS)
+    return backend.xp.sqrt(squared_distances(colours, colours))
+
+
+def similarity(backend: Backend, distances: Array) -> Array:
+    # The cap keeps exp clear of subnormal floats, which are slow.
+    return backend.xp.exp(
+        backend.xp.minimum(distances, 8 * COLOUR_SIGMA) ** 2 / (-2 * COLOUR_SIGMA**2)
+    )
+
+
+def boundary_cues(backend: Backend, regions: Superpixels, distances: Array) -> Array:
+    """The sum of two cues, each in [0, 1], that are high for regions cut off from the border."""
+    xp = backend.xp
+    missing = (~(regions.adjacent | xp.eye(COUNT, dtype=bool))).astype(np.float32)
+    geodesic = backend.shortest_paths(xp.maximum(distances - NOISE, 0) + NO_EDGE * missing)
+
+    same_surface = similarity(backend, geodesic)
+    area = backend.dot(same_surface, regions.areas) + 1e-9
+    connectivity = 4 * backend.dot(same_surface, regions.border) / xp.sqrt(area)
+    enclosed = xp.exp(connectivity**2 / -2)
+    near = xp.exp(
+        squared_distances(regions.positions, regions.positions) / (-2 * CONTRAST_SIGMA**2)
+    )
+    contrast = backend.dot(distances * near, (1 - enclosed) * regions.areas) * enclosed
+
+    inland = FARTHEST * (regions.border == 0).astype(np.float32)
+    to_border = xp.minimum((geodesic + inland[:, :, None]).min(axis=1), FARTHEST)
+    exists = regions.areas > 0
+    return stretch(contrast * exists) + stretch(to_border * exists)
+
+
+def smooth(backend: Backend, regions: Superpixels, distances: Array, scores: Array) -> Array:
+    """Pull each score towards those of like-coloured neighbours (Jacobi's iteration)."""
+    links = similarity(backend, distances) * regions.adjacent
+    weight, smoothed = 1 + backend.total(links), scores
+    for _ in range(SMOOTHING_ROUNDS):
+        smoothed = (scores + backend.dot(links, smoothed)) / weight
+    return smoothed

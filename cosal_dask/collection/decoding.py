@@ -153,7 +153,7 @@ def _pillow_formats() -> tuple[str, ...]:
 
 
 def _any_format(data: bytes, side: int | None) -> tuple[Pixels, Size, int]:
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     formats = _pillow_formats()
     try:
@@ -165,7 +165,7 @@ def _any_format(data: bytes, side: int | None) -> tuple[Pixels, Size, int]:
             picture.load()
             # TIFF's loader turns the picture itself, and leaves no "exif" here.
             return _to_rgb(picture), size, _orientation(picture.info.get("exif", b""))
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         if "HEIF" not in formats and data.startswith(_HEIF_BRANDS, 4):
             raise MissingDecoderError("HEIC needs an extra: install cosal-dask[heif]") from None
         raise UndecodableError("not an image, or its header is damaged") from None

@@ -58,9 +58,11 @@ class _Folder:
 
 
 class LocalFolder(Source):
-    def __init__(self, root: Path, exclude: Iterable[str]) -> None:
+    def __init__(self, root: Path, exclude: Iterable[str] = (), outputs: bool = False) -> None:
+        """With `outputs`, the pictures that we wrote are listed too."""
         super().__init__(printable(str(root)))
         self._root = root
+        self._outputs = outputs
         self._exclude = {_real_folder(path) for path in exclude if not urls.is_url(path)}
         self._marked = any((folder / MARKER).exists() for folder in (root, *root.parents))
 
@@ -82,7 +84,7 @@ class LocalFolder(Source):
                 self._note(folder.prefix[:-1], error)
                 continue
             stack += reversed(children)
-            yield from _groups_in(folder.prefix, items, folder.marked)
+            yield from _groups_in(folder.prefix, items, folder.marked and not self._outputs)
 
     def _why_empty(self) -> str:
         ours = f"; pictures that cosal wrote under a {MARKER} file do not count"

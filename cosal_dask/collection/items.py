@@ -68,6 +68,10 @@ class Source(ABC):
     def find(self, id: str) -> Item:
         """Where the image with this id is now. The item has no stamp."""
 
+    def path_of(self, id: str) -> str:
+        """The image's file as the source names it, without secrets."""
+        return id
+
     @abstractmethod
     def _groups(self) -> Iterator[Group]: ...
 

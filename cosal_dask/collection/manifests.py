@@ -48,9 +48,15 @@ class Manifest(Source):
             raise CosalError(f"manifest {self.name}: {error}") from None
 
     def find(self, id: str) -> Item:
+        return Item(id, self._locate(self._path(id)), "")
+
+    def path_of(self, id: str) -> str:
+        return urls.redact(self._path(id))
+
+    def _path(self, id: str) -> str:
         if id not in self._paths_by_id:
             raise CosalError(f"{id} is not in the manifest {self.name}")
-        return Item(id, self._locate(self._paths_by_id[id]), "")
+        return self._paths_by_id[id]
 
     @cached_property
     def _paths_by_id(self) -> dict[str, str]:

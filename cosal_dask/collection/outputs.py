@@ -4,10 +4,17 @@ Each picture that we write is signed. Reading every file's signature would slow 
 marker file says in which folder trees it is worth looking.
 """
 
+import secrets
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
+
+import cv2
 
 from cosal_dask.collection import urls
+from cosal_dask.collection.decoding import Pixels
 
 MARKER = ".cosal-output"
 
@@ -23,6 +30,27 @@ def mark_folder(folder: Path) -> None:
 
 def sign_png(png: bytes) -> bytes:
     return png[:_PNG_HEADER_BYTES] + _CHUNK + png[_PNG_HEADER_BYTES:]
+
+
+def write_png(path: Path, pixels: Pixels, filter: int = cv2.IMWRITE_PNG_FILTER_UP) -> None:
+    """Write a signed PNG, whole or not at all. Channels are in OpenCV's order: grey or BGR(A)."""
+    options = [cv2.IMWRITE_PNG_FILTER, filter]
+    png = cv2.imencode(".png", pixels, options)[1].tobytes()
+    with replacing(path) as file:
+        file.write(sign_png(png))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is complete."""
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        with partial.open("xb") as file:
+            yield file
+        partial.replace(path)
+    except BaseException:
+        partial.unlink(missing_ok=True)
+        raise
 
 
 def is_our_output(location: str) -> bool:

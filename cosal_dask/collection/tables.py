@@ -85,7 +85,8 @@ def _delimited_rows(text: IO[str]) -> Iterator[Row]:
 def _json_rows(text: IO[str]) -> Iterator[Row]:
     # Numbers keep their spelling, so that group 1.10 is not group 1.1.
     parse = json.JSONDecoder(parse_int=str, parse_float=str).decode
-    keys, positions = [], _positions([])
+    keys: list[str] = []
+    positions = _positions(keys)
     for line, content in enumerate(text, 1):
         if not content.strip():
             continue

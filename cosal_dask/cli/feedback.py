@@ -1,0 +1,27 @@
+"""What the commands that work without a cluster print on stderr."""
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NoReturn
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+
+def progress_bar(total: int | None) -> "tqdm[NoReturn]":
+    """Shown only on a terminal, and only if the work takes a while."""
+    from tqdm import tqdm
+
+    return tqdm(total=total, unit=" images", disable=None, leave=False, delay=0.5)
+
+
+def one_line(text: str) -> str:
+    """A file's name must not move the cursor or start a line."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def name_left_out(causes: Sequence[tuple[str, str]]) -> int:
+    """Print each id with its cause, and return the exit status."""
+    for id, cause in causes:
+        print(one_line(f"left out {id}: {cause}"), file=sys.stderr)
+    return 3 if causes else 0

@@ -1,0 +1,79 @@
+"""Folders of masks and maps, in whichever form they were saved."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from cosal_dask.collection.folders import LocalFolder
+from cosal_dask.errors import CosalError
+from cosal_dask.naming import without_extension
+
+_DARKEST_COLOUR = 32  # VOC's palette goes down to 64
+
+
+class PictureFolder:
+    """The pictures under a folder, by their relative paths without extension."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        if not Path(folder).is_dir():
+            raise CosalError(f"{folder} is not a folder")
+        listing = LocalFolder(Path(folder), outputs=True)
+        self.files: dict[str, str] = {}
+        for group in listing.groups():
+            for item in group.items:
+                name = without_extension(item.id)
+                # Some sets keep each mask beside its photo, as a.png beside a.jpg.
+                if name not in self.files or item.id.lower().endswith(".png"):
+                    self.files[name] = item.location
+        for error in listing.errors:
+            raise CosalError(f"cannot list {Path(folder, error.folder)}: {error.cause}")
+
+    def first_of(self, names: Iterable[str]) -> str | None:
+        return next((name for name in names if name in self.files), None)
+
+
+def read_map(path: str) -> NDArray[np.uint8]:
+    data = np.fromfile(path, np.uint8)
+    grey = cv2.imdecode(data, cv2.IMREAD_GRAYSCALE) if data.size else None
+    if grey is None:
+        raise CosalError(f"{path} is not a readable picture")
+    return np.asarray(grey)
+
+
+def read_mask(path: str) -> NDArray[np.bool_]:
+    """The object's pixels: white, any colour on black, any label but 0, or what is opaque."""
+    try:
+        with Image.open(path) as picture:
+            return _object_in(picture)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise CosalError(f"{path} is not a readable picture: {error}") from None
+
+
+def _object_in(picture: Image.Image) -> NDArray[np.bool_]:
+    if picture.mode in ("L", "1", "I", "I;16", "F"):
+        return _bright(np.asarray(picture))
+    rgba = np.asarray(picture.convert("RGBA"))
+    red, green, blue, alpha = cv2.split(rgba)
+    if alpha.min() != alpha.max():
+        return _bright(alpha)
+    brightest = np.maximum(np.maximum(red, green), blue)
+    is_grey = (red == green).all() and (green == blue).all()
+    found = (
+        _bright(brightest) if is_grey else brightest > min(brightest.max() // 2, _DARKEST_COLOUR)
+    )
+    if picture.mode == "P" and (found.all() or not found.any()):
+        # A palette with no black, or with nothing else, says nothing: the indices are labels.
+        labels = np.asarray(picture)
+        return labels > 0 if labels.min() != labels.max() else found
+    return found
+
+
+def _bright(values: NDArray[np.generic]) -> NDArray[np.bool_]:
+    """Above half height, as the field does; if nothing is that bright, the values are labels."""
+    top = float(values.max())
+    return np.asarray(np.greater(values, 32768 if top > 32768 else 128 if top > 128 else 0))

@@ -1,0 +1,77 @@
+"""Going through a store image by image, in bounded memory, and finding its pixels again."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from cosal_dask.collection import Source, open_source
+from cosal_dask.collection.decoding import Pixels
+from cosal_dask.errors import CosalError
+from cosal_dask.naming import Names
+from cosal_dask.resize import scale_map
+from cosal_dask.store import Store, open_store
+from cosal_dask.store.parts import Arrays
+
+_ROWS_AT_ONCE = 256
+
+StoreLike = Store | str | os.PathLike[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """One image in one group. `name` is its exported path, without the extension."""
+
+    group: str
+    id: str
+    name: str
+    size: tuple[int, int]
+    arrays: Arrays
+
+
+def as_store(store: StoreLike) -> Store:
+    return store if isinstance(store, Store) else open_store(store)
+
+
+def walk(store: Store, arrays: Sequence[str], fold_case: bool = False) -> Iterator[Result]:
+    """Every result, with its row of each of the named arrays."""
+    names, group_sizes = Names(store.groups, fold_case), store.group_sizes
+    names_in_huge_groups: dict[str, dict[str, str]] = {}
+    for block in store.blocks():
+        listed = block.read(["ids", "sizes"])
+        ids, sizes = listed["ids"].tolist(), listed["sizes"].tolist()
+        labels: list[tuple[str, str, str]] = []
+        for group, count in zip(block.groups, block.counts.tolist(), strict=True):
+            here = ids[len(labels) : len(labels) + count]
+            if count == group_sizes[group]:
+                paths = names.of(group, here)
+            else:
+                if group not in names_in_huge_groups:
+                    every = store.read(group, ["ids"])["ids"].tolist()
+                    pairs = zip(every, names.of(group, every), strict=True)
+                    names_in_huge_groups = {group: dict(pairs)}
+                paths = [names_in_huge_groups[group][id] for id in here]
+            labels += [(group, id, path) for id, path in zip(here, paths, strict=True)]
+        for row, label in enumerate(labels):
+            if row % _ROWS_AT_ONCE == 0:
+                chunk = block.read(arrays, slice(row, row + _ROWS_AT_ONCE))
+            values = {name: array[row % _ROWS_AT_ONCE] for name, array in chunk.items()}
+            yield Result(*label, tuple(sizes[row]), values)
+
+
+def full_size_map(result: Result, size: tuple[int, int] | None = None) -> Pixels:
+    """The map as it is exported: bytes, at the image's own size unless another is given."""
+    scaled = scale_map(result.arrays["maps"], size or result.size)
+    return np.asarray(cv2.convertScaleAbs(scaled, alpha=255))
+
+
+def source_of(store: Store, moved_to: str | os.PathLike[str] | None) -> Source:
+    """The collection that a store was computed from."""
+    try:
+        return open_source(moved_to or store.source, grouped=False)
+    except CosalError as error:
+        if moved_to:
+            raise
+        raise CosalError(f"{error}; if it has moved, say where with --source") from None

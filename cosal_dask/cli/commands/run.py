@@ -1,0 +1,90 @@
+"""Compute maps, masks and distances for the new and changed groups of a collection."""
+
+import json
+import sys
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from cosal_dask.cli.clusters import add_cluster_arguments, terminate_as_interrupt
+from cosal_dask.cli.feedback import one_line
+from cosal_dask.errors import UsageError
+
+if TYPE_CHECKING:
+    from cosal_dask.engine import Summary
+
+_NAMED = 20
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="SOURCE", nargs="?", help="a folder or a manifest, by path or URL")
+    add("store", metavar="STORE", nargs="?", help="where the results go, by path or URL")
+    add("--job", metavar="FILE", help="take all that the flags leave open from a job file")
+    methods = ["single", "cluster", "simrank", "fused", "semantic"]
+    add("--method", choices=methods, help="default: fused")
+    add(
+        "--set",
+        metavar="NAME=VALUE",
+        action="append",
+        default=[],
+        help="one of the method's settings, such as smoothness=1 or frame_step=5",
+    )
+    add("--group-by", choices=["folder", "none", "similarity"], help="default: folder")
+    add_cluster_arguments(parser)
+    switch = BooleanOptionalAction
+    add("--prune", action=switch, help="delete groups that are gone, and free unused space")
+    add("--force", action=switch, help="prune even if over a quarter of the store is gone")
+    add(
+        "--keep-hours",
+        type=float,
+        metavar="H",
+        help="how long replaced results stay on disk for open readers; default: 6",
+    )
+    add("--overwrite", action=switch, help="compute everything anew, with any settings")
+    add("--json", action="store_true", help="put the summary on stdout")
+
+
+def execute(arguments: Namespace) -> int:
+    if not arguments.job and not (arguments.source and arguments.store):
+        raise UsageError("give SOURCE and STORE, or --job FILE")
+    if not all("=" in setting for setting in arguments.set):
+        raise UsageError("--set takes NAME=VALUE")
+    with terminate_as_interrupt():
+        from cosal_dask.engine import make_job, run_job
+
+        own = ("job", "set", "json", "execute")
+        given = {name: value for name, value in vars(arguments).items() if name not in own}
+        settings = dict(setting.split("=", 1) for setting in arguments.set)
+        summary = run_job(make_job(arguments.job, settings=settings, **given))
+    for line in _describe(summary):
+        print(one_line(line), file=sys.stderr)
+    if arguments.json:
+        print(json.dumps(summary.to_json()))
+    return summary.exit_status
+
+
+def _describe(summary: "Summary") -> Iterator[str]:
+    for skip in summary.skipped[:_NAMED]:
+        yield f"Skipped {skip['id']}: {skip['cause']}"
+    if (more := len(summary.skipped) - _NAMED) > 0:
+        yield f"Skipped {more:,} more; `cosal status` lists them all"
+    for error in summary.listing_errors[:_NAMED]:
+        yield f"Cannot list {error['folder']}: {error['cause']}"
+    if summary.listing_errors:
+        yield f"Folders not listed: {len(summary.listing_errors):,}. Nothing was deleted"
+    if gone := summary.gone:
+        names = ", ".join(gone[:5]) + (", ..." if len(gone) > 5 else "")
+        advice = "" if summary.listing_errors or summary.undone else "; --prune deletes them"
+        yield f"Groups gone from the source, and kept: {len(gone):,} ({names}){advice}"
+    if summary.groups_pruned or summary.parts_freed:
+        yield f"Groups pruned: {summary.groups_pruned:,}. Parts freed: {summary.parts_freed:,}"
+    if summary.parts_kept:
+        yield f"Unused parts, which a later --prune frees: {summary.parts_kept:,}"
+    yield from summary.undone
+    done = f"{summary.images + summary.images_resumed:,} images in {summary.groups:,} groups"
+    line = f"{summary.store}: {done} computed in {summary.seconds:.1f} s"
+    if summary.images:
+        workers = f"{summary.workers} {summary.device} worker{'s' * (summary.workers != 1)}"
+        line += f" ({summary.images_per_second:,.0f} images/s on {workers} once started)"
+    yield f"{line}; {summary.images_unchanged:,} unchanged, {summary.images_skipped:,} skipped"

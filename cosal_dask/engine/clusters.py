@@ -1,0 +1,86 @@
+"""Getting a Dask client for a cluster of any kind."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from typing import Any
+
+from distributed import Client, Security
+
+from cosal_dask.collection import describe_error
+from cosal_dask.engine.job import Cluster
+from cosal_dask.engine.local import LOOPBACK, local_cluster
+from cosal_dask.errors import CosalError
+from cosal_dask.kernels import DeviceName, choose_device
+
+
+@contextmanager
+def connect(
+    spec: Cluster, device: DeviceName = "auto", images: int | None = None
+) -> Iterator[Client]:
+    """A client with workers. A cluster that was started for it is stopped afterwards.
+
+    `device` and the job's size in `images`, if known, choose a local cluster's workers.
+    """
+    with ExitStack() as stack:
+        try:
+            if spec.kind == "local":
+                local = local_cluster(spec, choose_device(device, images), images)
+                target, wanted = stack.enter_context(local)
+            elif spec.kind == "scheduler":
+                target, wanted = spec.address, 1
+            else:
+                deploy = _slurm if spec.kind == "slurm" else _kubernetes
+                target, wanted = stack.enter_context(deploy(spec)), 1
+            options = spec.options if spec.kind == "scheduler" else {}
+            client = Client(target, set_as_default=False, security=_security(spec), **options)
+        except (OSError, RuntimeError, TypeError, ValueError) as error:
+            action = f"reach {spec.address}" if spec.address else f"start the {spec.kind} cluster"
+            raise CosalError(f"cannot {action}: {describe_error(error)}") from error
+        stack.callback(client.close)
+        wait_for_workers(client, wanted, spec.wait_seconds)
+        yield client
+
+
+def wait_for_workers(client: Client, count: int, seconds: float) -> None:
+    began = time.monotonic()
+    while len(client.nthreads()) < count:
+        waited = time.monotonic() - began
+        if waited > seconds:
+            raise CosalError(f"the cluster's workers did not come within {seconds:g} s")
+        time.sleep(min(0.02 + waited / 50, 1))
+
+
+def _security(spec: Cluster) -> Security | None:
+    if spec.tls is None:
+        return None
+    return Security(
+        tls_ca_file=spec.tls.ca_file,
+        tls_client_cert=spec.tls.cert,
+        tls_client_key=spec.tls.key,
+        require_encryption=True,
+    )
+
+
+@contextmanager
+def _slurm(spec: Cluster) -> Iterator[Any]:
+    # Compute nodes must reach this scheduler, so it admits only those with this job's keys.
+    options = {"security": True, **spec.options}
+    scheduler = {"dashboard_address": f"{LOOPBACK}:8787", **options.pop("scheduler_options", {})}
+    jobqueue = _library("dask_jobqueue", "dask-jobqueue")
+    with jobqueue.SLURMCluster(scheduler_options=scheduler, **options) as cluster:
+        cluster.scale(spec.workers or 1)
+        yield cluster
+
+
+def _kubernetes(spec: Cluster) -> Any:
+    operator = _library("dask_kubernetes.operator", "dask-kubernetes")
+    return operator.KubeCluster(**{"n_workers": spec.workers or 1, **spec.options})
+
+
+def _library(module: str, distribution: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise CosalError(f"this kind of cluster needs `pip install {distribution}`") from None

@@ -1,0 +1,94 @@
+"""Reading the YAML files that describe jobs and clusters."""
+
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from cosal_dask.collection import urls
+from cosal_dask.errors import CosalError
+
+M = TypeVar("M", bound=BaseModel)
+
+MAX_BYTES = 2**20
+
+
+class Document(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+def read_mapping(path: Path) -> dict[str, Any]:
+    import yaml
+
+    class Loader(yaml.SafeLoader):
+        def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+            seen = set()
+            for key, _ in node.value:
+                if str(key.value) in seen:
+                    raise CosalError(
+                        f"{path}, line {key.start_mark.line + 1}: {key.value} is set twice"
+                    )
+                seen.add(str(key.value))
+            return super().construct_mapping(node, deep)
+
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise CosalError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB")
+        values = yaml.load(content, Loader)
+    except OSError as error:
+        raise CosalError(f"cannot read {path}: {urls.describe_error(error)}") from None
+    except yaml.MarkedYAMLError as error:
+        # The error's own text would quote the line, which may hold a secret.
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise CosalError(f"{path}{line}: not valid YAML: {error.problem}") from None
+    except yaml.YAMLError:
+        raise CosalError(f"{path} is not UTF-8 or UTF-16 text") from None
+    if not isinstance(values, dict):
+        raise CosalError(f"{path} must hold `key: value` lines")
+    return {str(key): value for key, value in values.items()}
+
+
+def relative_to(folder: Path, value: Any) -> Any:
+    """A path in a file is relative to that file."""
+    if not isinstance(value, str) or not value or urls.is_url(value):
+        return value
+    return str(folder.absolute() / Path(value).expanduser())
+
+
+def validate(
+    model: type[M], values: dict[str, Any], origin: str = "", kind: type[CosalError] = CosalError
+) -> M:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+        raise kind(origin + "; ".join(_explain(model, fault) for fault in faults)) from None
+
+
+def _explain(model: type[BaseModel], fault: Any) -> str:
+    place = ".".join(map(str, fault["loc"]))
+    if fault["type"] == "extra_forbidden":
+        keys = _keys(model)
+        typed = str(fault["loc"][-1]).lower()
+        nearest = get_close_matches(typed, [key.rpartition(".")[2] for key in keys], 1, 0)[0]
+        parent = place.rpartition(".")[0]
+        matches = [key for key in keys if key.rpartition(".")[2] == nearest]
+        match = min(matches, key=lambda key: key.rpartition(".")[0] != parent)
+        return f"unknown key {place!r}: did you mean {match!r}?"
+    if fault["type"] == "missing":
+        return f"{place} is missing"
+    message = fault["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    return f"{place}: {message}" if place else str(message)
+
+
+def _keys(model: type[BaseModel], prefix: str = "") -> list[str]:
+    keys = []
+    for name, field in model.model_fields.items():
+        keys.append(prefix + name)
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                keys += _keys(kind, f"{prefix}{name}.")
+    return keys

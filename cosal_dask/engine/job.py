@@ -1,0 +1,142 @@
+"""What to run and where, from arguments or from a file. docs/operations.md lists the keys."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from cosal_dask.engine.documents import Document, read_mapping, relative_to, validate
+from cosal_dask.errors import UsageError
+from cosal_dask.kernels import DeviceName
+from cosal_dask.settings import Settings
+
+PathLike = str | os.PathLike[str]
+
+
+class Tls(Document):
+    ca_file: str
+    cert: str
+    key: str | None = None
+
+
+class Cluster(Document):
+    """`options` go to the class of Dask's that deploys this `kind` of cluster."""
+
+    kind: Literal["local", "scheduler", "slurm", "kubernetes"] = "local"
+    workers: int | None = Field(default=None, ge=1)
+    address: str | None = None
+    tls: Tls | None = None
+    wait_seconds: float = Field(default=600, gt=0)
+    options: dict[str, Any] = Field(default={}, repr=False)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.kind == "scheduler") != (self.address is not None):
+            raise ValueError("`address` and `kind: scheduler` go together")
+        if self.tls and not (self.address or "").startswith("tls://"):
+            raise ValueError("`tls` needs an `address` that starts with tls://")
+        if self.kind == "scheduler" and self.workers:
+            raise ValueError("the number of workers cannot be set for an existing scheduler")
+        return self
+
+
+class Distances(Document):
+    top_k: int = Field(default=100, ge=1)
+    dense: bool = False
+
+
+class Job(Document):
+    source: str = Field(min_length=1, repr=False)
+    store: str = Field(min_length=1, repr=False)
+    settings: Settings = Settings()
+    group_by: Literal["folder", "none", "similarity"] = "folder"
+    device: DeviceName = "auto"
+    cluster: Cluster = Cluster()
+    overwrite: bool = False
+    prune: bool = False
+    force: bool = False
+    keep_hours: float = Field(default=6, ge=0)
+    file_timeout_seconds: float = Field(default=120, gt=0)
+    distances: Distances | None = None
+    report: str | None = None
+
+
+class _JobFile(Job):
+    """The keys that a file or a caller may add, which `make_job` moves to their places."""
+
+    method: Any = None
+    workers: Any = None
+    scheduler: Any = None
+
+
+def make_cluster(
+    cluster: PathLike | Mapping[str, Any] | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
+) -> Cluster:
+    """The cluster that `--cluster`, `--scheduler` and `--workers` describe."""
+    return validate(Cluster, _cluster_values(cluster, scheduler, workers), kind=UsageError)
+
+
+def make_job(file: PathLike | None = None, **given: Any) -> Job:
+    """A job from a file, from arguments, or from both: arguments other than None win."""
+    values = _read_job(Path(file)) if file else {}
+    given = {
+        name: os.fspath(value) if isinstance(value, os.PathLike) else value
+        for name, value in given.items()
+        if value is not None
+    }
+    if given.keys() & {"cluster", "scheduler"}:
+        values = {k: v for k, v in values.items() if k not in ("cluster", "scheduler", "workers")}
+    if isinstance(given.get("settings"), Settings):
+        given["settings"] = given["settings"].model_dump()
+    # A file's `method` and its `settings` are one thing, which arguments amend key by key.
+    settings = {}
+    for layer in (values, given):
+        own = layer.pop("settings", None) or {}
+        if not isinstance(own, dict):
+            raise UsageError("`settings` must hold `key: value` lines")
+        settings |= own | ({"method": layer.pop("method")} if "method" in layer else {})
+    settings |= {name: given.pop(name) for name in Settings.model_fields if name in given}
+    values |= given
+    place = (values.pop(name, None) for name in ("cluster", "scheduler", "workers"))
+    values |= {"settings": settings, "cluster": _cluster_values(*place)}
+    if isinstance(values.get("distances"), bool):
+        values["distances"] = {} if values["distances"] else None
+    origin = f"{file}: " if file else ""
+    return validate(_JobFile, values, origin, UsageError)
+
+
+def _read_job(path: Path) -> dict[str, Any]:
+    values = read_mapping(path)
+    for name in values.keys() & {"source", "store", "report", "cluster"}:
+        values[name] = relative_to(path.parent, values[name])
+    if isinstance(values.get("cluster"), dict):
+        values["cluster"] = _with_paths_from(path.parent, values["cluster"])
+    # `distances:` with nothing after it asks for the step.
+    if values.get("distances", False) is None:
+        values["distances"] = True
+    return values
+
+
+def _cluster_values(cluster: Any, scheduler: Any, workers: Any) -> dict[str, Any]:
+    if cluster is not None and scheduler is not None:
+        raise UsageError("give a cluster or a scheduler, not both")
+    if isinstance(cluster, str | os.PathLike):
+        path = Path(cluster)
+        cluster = _with_paths_from(path.parent, read_mapping(path))
+        validate(Cluster, cluster, f"{path}: ", UsageError)
+    if not isinstance(cluster, Mapping | None):
+        raise UsageError("`cluster` must be a file's name or hold `key: value` lines")
+    values = dict(cluster or {})
+    if scheduler is not None:
+        values = {"kind": "scheduler", "address": scheduler}
+    return values if workers is None else values | {"workers": workers}
+
+
+def _with_paths_from(folder: Path, cluster: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(tls := cluster.get("tls"), dict):
+        return cluster | {"tls": {key: relative_to(folder, path) for key, path in tls.items()}}
+    return cluster

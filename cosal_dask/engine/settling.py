@@ -1,0 +1,67 @@
+"""The end of a run: what is gone from the source, what may be deleted, and what may be replaced."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from cosal_dask.collection import ListingError
+from cosal_dask.engine.job import Job
+from cosal_dask.engine.summary import Summary
+from cosal_dask.store.writer import StoreWriter
+
+# Losing more of a store than this at once looks more like a missing volume than like intent.
+MOST_PRUNED = 0.25
+
+
+def settle(job: Job, writer: StoreWriter, errors: Sequence[ListingError], summary: Summary) -> None:
+    summary.listing_errors = [asdict(error) for error in errors]
+    gone = writer.gone()
+    summary.gone = sorted(group for group, images in gone.items() if images)
+    summary.skipped = [
+        {"group": group, **asdict(skip)}
+        for group, skips in sorted(writer.index.skipped.items())
+        if group not in gone
+        for skip in skips
+    ]
+    summary.images_skipped = len(summary.skipped)
+    if writer.is_staged:
+        if refusal := "the source was not listed whole" if errors else _switch_refusal(job, writer):
+            summary.undone.append(
+                f"The new results are held back, and the old ones stand: {refusal}"
+            )
+        else:
+            writer.switch()
+    if not errors:
+        _prune(job, writer, gone, summary)
+    may_free = job.prune and not errors and not summary.undone
+    if may_free:
+        writer.compact()
+    summary.parts_freed, summary.parts_kept = writer.tidy(job.keep_hours * 3600, may_free)
+
+
+def _switch_refusal(job: Job, writer: StoreWriter) -> str | None:
+    lost, stored = writer.lost_by_switch()
+    if not lost or (job.prune and not _is_too_much(job, lost, stored)):
+        return None
+    flags = "--prune --force" if _is_too_much(job, lost, stored) else "--prune"
+    return (
+        f"{lost:,} of the {stored:,} stored images are gone from the source or cannot be read; "
+        f"add {flags} to give them up"
+    )
+
+
+def _prune(job: Job, writer: StoreWriter, gone: dict[str, int], summary: Summary) -> None:
+    lost, stored = sum(gone.values()), writer.images_before
+    if job.prune and not _is_too_much(job, lost, stored):
+        writer.drop(gone)
+        summary.groups_pruned, summary.gone = len(summary.gone), []
+        return
+    if job.prune:
+        summary.undone.append(
+            f"Nothing was pruned: {lost:,} of the {stored:,} stored images are gone "
+            f"from the source, which is over {MOST_PRUNED:.0%}. If that is meant, add --force"
+        )
+    writer.drop(group for group, images in gone.items() if not images)
+
+
+def _is_too_much(job: Job, lost: int, stored: int) -> bool:
+    return not job.force and lost > MOST_PRUNED * stored

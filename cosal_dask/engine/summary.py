@@ -1,0 +1,66 @@
+"""What a run has done: kept up as it goes, recorded in the store, and returned at the end."""
+
+import time
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+LISTED = 20  # the most names of each kind in a run's record
+
+
+@dataclass
+class Summary:
+    source: str
+    store: str
+    method: str
+    run: int = 0
+    device: str | None = None
+    workers: int = 0
+    listed: bool = False  # whether the source has been listed to its end
+    images_planned: int = 0
+    groups_planned: int = 0
+    images_tried: int = 0
+    images: int = 0  # computed by this run
+    groups: int = 0
+    images_unchanged: int = 0
+    groups_unchanged: int = 0
+    images_resumed: int = 0  # found ready, left by a run that did not finish
+    images_skipped: int = 0
+    failed_tasks: int = 0
+    groups_pruned: int = 0
+    parts_freed: int = 0
+    parts_kept: int = 0  # unused, and to be freed by a later prune
+    seconds: float = 0
+    startup_seconds: float = 0
+    stage_seconds: dict[str, float] = field(default_factory=dict)  # summed over workers
+    skipped: list[dict[str, Any]] = field(default_factory=list)  # group, id, cause, retry
+    listing_errors: list[dict[str, str]] = field(default_factory=list)  # folder, cause
+    gone: list[str] = field(default_factory=list)  # stored groups that the source no longer has
+    undone: list[str] = field(default_factory=list)  # what was asked for and refused, and why
+
+    def __post_init__(self) -> None:
+        self._began = time.monotonic()
+
+    def tick(self) -> None:
+        self.seconds = round(time.monotonic() - self._began, 3)
+
+    @property
+    def images_per_second(self) -> float:
+        """Start-up apart."""
+        return round(self.images / max(self.seconds - self.startup_seconds, 1e-3), 1)
+
+    @property
+    def exit_status(self) -> int:
+        return 1 if self.undone else 3 if self.skipped or self.listing_errors else 0
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"images_per_second": self.images_per_second}
+
+    def to_record(self) -> dict[str, Any]:
+        """The same with the long lists cut short. Any thread may call it."""
+        record = {name: value for name, value in vars(self).items() if name[0] != "_"}
+        return record | {
+            **{name: record[name][:LISTED] for name in ("skipped", "listing_errors", "gone")},
+            "stage_seconds": dict(self.stage_seconds),
+            "groups_gone": len(self.gone),
+            "images_per_second": self.images_per_second,
+        }

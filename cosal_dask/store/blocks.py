@@ -1,0 +1,88 @@
+"""Reading many images at once, here or on a worker."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cosal_dask.errors import CosalError
+from cosal_dask.store.arrays import StoredArray, StoredGroup
+from cosal_dask.store.files import open_files
+from cosal_dask.store.index import Index
+from cosal_dask.store.parts import DISTANCES, Arrays, open_part
+
+
+def row_numbers(starts: NDArray[Any], counts: NDArray[Any]) -> NDArray[np.int64]:
+    """The numbers in each range, one range after another."""
+    shift = np.repeat(starts - (np.cumsum(counts) - counts), counts)
+    return np.asarray(np.arange(len(shift)) + shift, np.int64)
+
+
+def split_by(keys: NDArray[Any]) -> list[NDArray[np.intp]]:
+    """The positions of each distinct key."""
+    order = np.argsort(keys, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []
+
+
+def image_arrays(part: StoredGroup) -> dict[str, StoredArray]:
+    return {name: array for name, array in part.arrays.items() if name != DISTANCES}
+
+
+def gather(
+    opener: Callable[[int], StoredGroup],
+    parts: NDArray[np.int64],
+    rows: NDArray[np.int64],
+    names: Iterable[str] | None,
+) -> Arrays:
+    """The named arrays, or all, at these rows of these parts. There must be at least one row."""
+    found: Arrays = {}
+    names = None if names is None else list(names)
+    for positions in split_by(parts):
+        arrays = image_arrays(opener(int(parts[positions[0]])))
+        for name in arrays if names is None else names:
+            if name not in arrays:
+                raise CosalError(f"the store has no array {name!r}; it has {', '.join(arrays)}")
+            values = arrays[name].take(rows[positions])
+            if len(positions) == len(rows):
+                found[name] = values
+                continue
+            if name not in found:
+                found[name] = np.empty((len(rows), *values.shape[1:]), values.dtype)
+            found[name][positions] = values
+    return found
+
+
+@dataclass(frozen=True)
+class Block:
+    """The current images of one part: whole groups, or a piece of a huge one. Cheap to pickle."""
+
+    location: str
+    part: int
+    groups: list[str]
+    starts: NDArray[np.int64]
+    counts: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return int(self.counts.sum())
+
+    def __repr__(self) -> str:
+        return f"<Block of {len(self)} images in {len(self.groups)} groups>"
+
+    def read(self, names: Iterable[str] | None = None, rows: slice = slice(None)) -> Arrays:
+        """Arrays whose first `counts[0]` rows are `groups[0]`, and so on; or `rows` of them."""
+        numbers = row_numbers(self.starts, self.counts)[rows]
+        part = open_part(open_files(self.location), self.part)
+        return gather(lambda _: part, np.zeros_like(numbers), numbers, names)
+
+
+def blocks_of(location: str, index: Index, selected: Sequence[int] | NDArray[Any]) -> list[Block]:
+    numbers = np.asarray(selected, np.int64)
+    numbers = numbers[index.rows["images"][numbers] > 0]
+    blocks = []
+    for positions in split_by(index.rows["part"][numbers]):
+        rows = index.rows[numbers[positions]]
+        groups = [index.groups[number] for number in numbers[positions].tolist()]
+        blocks.append(Block(location, int(rows["part"][0]), groups, rows["start"], rows["images"]))
+    return sorted(blocks, key=lambda block: block.groups[0])

@@ -1,0 +1,317 @@
+"""Reading a store."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, lru_cache, partial, wraps
+from itertools import chain
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cosal_dask.collection import Skipped
+from cosal_dask.errors import CosalError
+from cosal_dask.settings import Settings
+from cosal_dask.store.arrays import DamagedError, Json
+from cosal_dask.store.blocks import Block, blocks_of, gather, image_arrays, row_numbers
+from cosal_dask.store.files import Files, open_files
+from cosal_dask.store.log import Log
+from cosal_dask.store.parts import DISTANCES, NO_DISTANCES, Arrays, digest, open_part
+from cosal_dask.store.runs import read_records
+
+if TYPE_CHECKING:
+    import xarray
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+DERIVED = "derived"
+MAX_MATRIX_BYTES = 2**32
+
+
+class NotInStoreError(CosalError, KeyError):
+    """No such image or group."""
+
+    __str__ = CosalError.__str__
+
+
+class _View:
+    """The store at one moment, with what has been read of it."""
+
+    def __init__(self, files: Files) -> None:
+        self.files = files
+        self.log = Log.load(files)
+        self.recipe = self.log.current
+        self.index = self.log.index(self.recipe.key)
+        self.part = lru_cache(256)(partial(open_part, files))
+        self.ids_in = lru_cache(1024)(self._ids_in)
+
+    def _ids_in(self, number: int) -> list[str]:
+        row = self.index.rows[number]
+        start = int(row["start"])
+        ids = self.part(int(row["part"])).arrays["ids"][start : start + int(row["images"])]
+        return list(ids)
+
+    def locate(self, id: str, group: str | None) -> list[tuple[str, int, int]]:
+        """The group, part and row of each result for an id."""
+        found = []
+        for number in self.index.candidates(id):
+            name, row = self.index.groups[number], self.index.rows[number]
+            if group in (None, name) and id in (ids := self.ids_in(number)):
+                found.append((name, int(row["part"]), int(row["start"]) + ids.index(id)))
+        return found
+
+    def rows_of(self, group: str) -> NDArray[Any]:
+        rows = self.index.rows[self.index.span(group)]
+        if not rows["images"].any():
+            raise NotInStoreError(f"{self.files.name} has no group {group!r}")
+        return rows
+
+    def per_group(self, column: str) -> dict[str, int]:
+        totals: dict[str, int] = {}
+        rows = self.index.rows
+        columns = (self.index.groups, rows[column].tolist(), rows["images"].tolist())
+        for group, value, images in zip(*columns, strict=True):
+            if images:
+                totals[group] = (totals.get(group, 0) + value) % 2**63
+        return totals
+
+    @cached_property
+    def group_sizes(self) -> dict[str, int]:
+        return self.per_group("images")
+
+    @cached_property
+    def groups(self) -> list[str]:
+        return list(self.group_sizes)
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        return blocks_of(self.files.location, self.index, np.arange(len(self.index.rows)))
+
+    @cached_property
+    def block_ids(self) -> list[NDArray[np.object_]]:
+        return self.files.each(lambda block: block.read(["ids"])["ids"], self.blocks)
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return list(dict.fromkeys(sorted(chain.from_iterable(self.block_ids))))
+
+
+def _following(read: Callable[Concatenate["Store", P], T]) -> Callable[Concatenate["Store", P], T]:
+    """If a part was freed since the store was opened, read from where its groups are now."""
+
+    @wraps(read)
+    def attempt(store: "Store", /, *args: P.args, **options: P.kwargs) -> T:
+        while True:
+            seen = store._view.log.last
+            try:
+                return read(store, *args, **options)
+            except DamagedError:
+                store.refresh()
+                if store._view.log.last == seen:
+                    raise
+
+    return attempt
+
+
+class Store:
+    """Results as they were when opened, whatever a run does meanwhile. Threads may share it."""
+
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        self.files = open_files(location)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Move on to what the store holds now."""
+        self._view = _View(self.files)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Store, (self.files.location,)
+
+    def __repr__(self) -> str:
+        contents = f"{len(self)} images in {len(self.groups)} groups"
+        return f"<Store {self.files.name}: {contents}, method {self.settings.method}>"
+
+    def __len__(self) -> int:
+        """The number of results. An image counts once for each group that it is in."""
+        return int(self._view.index.rows["images"].sum())
+
+    def __contains__(self, id: str) -> bool:
+        return bool(self.groups_of(id))
+
+    @property
+    def settings(self) -> Settings:
+        return self._view.recipe.settings
+
+    @property
+    def group_by(self) -> str:
+        return self._view.recipe.group_by
+
+    @property
+    def source(self) -> str:
+        """Where the last run found the images."""
+        return str(self._view.log.header["source"])
+
+    @property
+    @_following
+    def ids(self) -> list[str]:
+        """Every image, once, sorted. Each group's images are in this order too."""
+        return self._view.ids
+
+    @property
+    def groups(self) -> list[str]:
+        return self._view.groups
+
+    @property
+    def group_sizes(self) -> dict[str, int]:
+        return self._view.group_sizes
+
+    @property
+    def videos(self) -> set[str]:
+        """The groups that are frames of a video."""
+        index = self._view.index
+        return {index.groups[row] for row in np.flatnonzero(index.rows["video"])}
+
+    @property
+    def skipped(self) -> dict[str, list[Skipped]]:
+        """The files that could not be used, by group."""
+        return self._view.index.skipped
+
+    def runs(self, last: int | None = None) -> list[Json]:
+        """The record of each run, or of the `last` ones, oldest first."""
+        return read_records(self.files, self._view.log.header["claim"], last)
+
+    @_following
+    def groups_of(self, id: str) -> list[str]:
+        return [group for group, _, _ in self._view.locate(id, None)]
+
+    def size(self, id: str, group: str | None = None) -> tuple[int, int]:
+        """An image's own height and width."""
+        height, width = self.read_images([id], ["sizes"], group)["sizes"][0].tolist()
+        return height, width
+
+    def map(self, id: str, group: str | None = None) -> NDArray[np.float32]:
+        """Co-saliency in [0, 1], at the image's own size."""
+        from cosal_dask.resize import scale_map
+
+        return scale_map(*self._plane("maps", id, group))
+
+    def mask(self, id: str, group: str | None = None) -> NDArray[np.bool_]:
+        """Where the common object is, at the image's own size."""
+        from cosal_dask.resize import scale_mask
+
+        return scale_mask(*self._plane("masks", id, group))
+
+    def presence(self, id: str, group: str | None = None) -> float:
+        """How sure it is, from 0 to 1, that the group's object is in this image."""
+        return float(self.read_images([id], ["presence"], self._only(id, group))["presence"][0])
+
+    @_following
+    def read_images(
+        self, ids: Sequence[str], names: Iterable[str] | None = None, group: str | None = None
+    ) -> Arrays:
+        """Stored arrays for some images. One in several groups is read from the first."""
+        view, places = self._view, []
+        for id in ids:
+            if not (found := view.locate(id, group)):
+                where = "" if group is None else f" in group {group!r}"
+                raise NotInStoreError(f"{self.files.name} has no image {id!r}{where}")
+            places.append(found[0][1:])
+        parts, rows = np.array(places, np.int64).reshape(-1, 2).T
+        return gather(view.part, parts, rows, names)
+
+    @_following
+    def read(
+        self,
+        group: str,
+        names: Iterable[str] | None = None,
+        rows: slice | Sequence[int] | NDArray[np.intp] = slice(None),
+    ) -> Arrays:
+        """A group's stored arrays, `ids` and `sizes` among them; or some `rows` of them."""
+        view = self._view
+        pieces = view.rows_of(group)
+        parts = np.repeat(pieces["part"], pieces["images"])
+        numbers = row_numbers(pieces["start"], pieces["images"])
+        return gather(view.part, parts[rows], numbers[rows], names)
+
+    @_following
+    def group_distances(
+        self, group: str, rows: slice = slice(None), columns: slice = slice(None)
+    ) -> NDArray[np.float32]:
+        """Robust distances between a group's images, in the order of `ids`; or a block of them."""
+        view = self._view
+        pieces = view.rows_of(group)
+        count, offset = int(pieces["images"].sum()), int(pieces["distances"][0])
+        if offset != NO_DISTANCES:
+            flat = view.part(int(pieces["part"][0])).arrays[DISTANCES][offset : offset + count**2]
+            return flat.reshape(count, count)[rows, columns]
+
+        from cosal_dask.retrieval.descriptors import DISTANCE_ARRAYS
+        from cosal_dask.retrieval.distance import distance_matrix
+
+        shape = len(range(count)[rows]), len(range(count)[columns])
+        if (needed := 4 * shape[0] * shape[1]) > MAX_MATRIX_BYTES:
+            raise CosalError(
+                f"the distances of group {group!r} would take {needed / 2**30:.0f} GiB; "
+                "ask for a block with `rows` and `columns`"
+            )
+        matrix = np.empty(shape, np.float32)
+        if matrix.size:
+            names = [name for name in DISTANCE_ARRAYS if name in self.arrays]
+            left, right = (self.read(group, names, chosen) for chosen in (rows, columns))
+            for start in range(0, shape[0], 256):
+                band = {name: values[start : start + 256] for name, values in left.items()}
+                matrix[start : start + 256] = distance_matrix(band, right)
+        return matrix
+
+    @property
+    @_following
+    def arrays(self) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]]:
+        """The shape and type, for one image, of each stored array."""
+        rows = self._view.index.rows
+        parts = rows["part"][rows["images"] > 0]
+        arrays = image_arrays(self._view.part(int(parts[0]))) if len(parts) else {}
+        return {name: (array.shape[1:], array.dtype) for name, array in arrays.items()}
+
+    def blocks(self, groups: Iterable[str] | None = None) -> list[Block]:
+        """All images, or those of some groups, in the portions that are fastest to read."""
+        view = self._view
+        if groups is None:
+            return view.blocks
+        spans = (view.index.span(group) for group in groups)
+        numbers = sorted({row for span in spans for row in range(span.start, span.stop)})
+        return blocks_of(self.files.location, view.index, numbers)
+
+    def group_versions(self) -> dict[str, int]:
+        """For each group, a number that changes when its results do, and only then."""
+        return self._view.per_group("content")
+
+    @property
+    def version(self) -> str:
+        """Changes when any group's results do, and only then."""
+        contents = self._view.index.rows["content"]
+        return f"{digest(f'{self._view.recipe.key} {len(contents)} {contents.sum()}'):016x}"
+
+    @_following
+    def to_xarray(self) -> "xarray.Dataset":
+        """Every stored array, lazily, at the working size, in the order of `ids`."""
+        from cosal_dask.store.dataset import to_dataset
+
+        view = self._view
+        attributes = {"source": self.source, **self.settings.model_dump()}
+        return to_dataset(self.files, view.blocks, view.block_ids, attributes)
+
+    def _only(self, id: str, group: str | None) -> str | None:
+        if group is None and len(groups := self.groups_of(id)) > 1:
+            raise CosalError(f"{id!r} is in the groups {groups}: pick one with `group=`")
+        return group
+
+    def _plane(self, name: str, id: str, group: str | None) -> tuple[NDArray[Any], tuple[int, int]]:
+        found = self.read_images([id], [name, "sizes"], self._only(id, group))
+        height, width = found["sizes"][0].tolist()
+        return found[name][0], (height, width)
+
+
+def open_store(location: str | os.PathLike[str]) -> Store:
+    """Open a store by path or URL."""
+    return Store(location)

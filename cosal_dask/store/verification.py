@@ -1,0 +1,81 @@
+"""Reading a whole store to find damage, and telling the next run about it."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from cosal_dask.store.arrays import DamagedError, StoredGroup, read_attributes, write_attributes
+from cosal_dask.store.blocks import split_by
+from cosal_dask.store.files import Files, StorageError, open_files
+from cosal_dask.store.index import Index
+from cosal_dask.store.log import Log
+from cosal_dask.store.parts import part_folder
+
+DAMAGED = "damaged"
+
+
+@dataclass
+class Verdict:
+    """`faults` says of each bad file what is wrong. `groups` are those that lost results."""
+
+    parts: int = 0
+    images: int = 0
+    faults: dict[str, str] = field(default_factory=dict)
+    groups: list[str] = field(default_factory=list)
+    unrecorded: str | None = None  # why the next run could not be told
+
+
+def damaged_folders(files: Files) -> set[str]:
+    try:
+        return set(read_attributes(files, DAMAGED).get("folders", ()))
+    except DamagedError:
+        return set()
+
+
+def verify(
+    location: str | os.PathLike[str], progress: Callable[[int, int], None] | None = None
+) -> Verdict:
+    """Check every chunk in use against its checksum. It may be called during a run."""
+    files, verdict = open_files(location), Verdict()
+    index, folders = Index(), dict[str, list[str]]()
+    try:
+        log = Log.load(files)
+        if saved := log.header["indexes"].get(log.current.key):
+            folders[saved] = []
+        index = log.index(log.current.key)
+    except DamagedError as error:
+        verdict.faults[error.path] = error.fault
+    for numbers in split_by(index.rows["part"]):
+        folders[part_folder(int(index.rows["part"][numbers[0]]))] = [
+            index.groups[n] for n in numbers
+        ]
+        verdict.parts += 1
+    verdict.images = int(index.rows["images"].sum())
+
+    def check(folder: str) -> list[DamagedError]:
+        try:
+            return list(StoredGroup(files, folder).faults())
+        except DamagedError as error:
+            return [error]
+
+    bad = []
+    pool = ThreadPoolExecutor()
+    try:
+        for done, (folder, faults) in enumerate(
+            zip(folders, pool.map(check, folders), strict=True)
+        ):
+            verdict.faults |= {fault.path: fault.fault for fault in faults}
+            bad += [folder] if faults else []
+            if progress:
+                progress(done + 1, len(folders))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    verdict.groups = sorted({group for folder in bad for group in folders[folder]})
+    # Names are never reused, so an old report can do no harm; but a file may have been restored.
+    if bad or damaged_folders(files) & set(folders):
+        try:
+            write_attributes(files, DAMAGED, {"folders": sorted(bad)})
+        except StorageError as error:
+            verdict.unrecorded = str(error)
+    return verdict

@@ -21,6 +21,11 @@ MARKER = ".cosal-output"
 _SIGNATURE = b"tEXtSoftware\0cosal-dask"
 _CHUNK = (len(_SIGNATURE) - 4).to_bytes(4) + _SIGNATURE + zlib.crc32(_SIGNATURE).to_bytes(4)
 _PNG_HEADER_BYTES = 33
+# The fastest to write, and the smallest too for maps that were scaled up.
+_PNG_OPTIONS = (
+    *(cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_UP),
+    *(cv2.IMWRITE_PNG_STRATEGY, cv2.IMWRITE_PNG_STRATEGY_RLE),
+)
 
 
 def mark_folder(folder: Path) -> None:
@@ -32,10 +37,9 @@ def sign_png(png: bytes) -> bytes:
     return png[:_PNG_HEADER_BYTES] + _CHUNK + png[_PNG_HEADER_BYTES:]
 
 
-def write_png(path: Path, pixels: Pixels, filter: int = cv2.IMWRITE_PNG_FILTER_UP) -> None:
+def write_png(path: Path, pixels: Pixels) -> None:
     """Write a signed PNG, whole or not at all. Channels are in OpenCV's order: grey or BGR(A)."""
-    options = [cv2.IMWRITE_PNG_FILTER, filter]
-    png = cv2.imencode(".png", pixels, options)[1].tobytes()
+    png = cv2.imencode(".png", pixels, _PNG_OPTIONS)[1].tobytes()
     with replacing(path) as file:
         file.write(sign_png(png))
 

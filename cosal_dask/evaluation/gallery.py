@@ -74,8 +74,9 @@ def find_doubts(distances: NDArray[np.float32], presence: NDArray[np.float32]) -
         for row in np.argsort(-typical).tolist():
             if typical[row] > limit:
                 doubts[row] = f"{typical[row]:.2f} from the others, where {usual:.2f} is usual"
+    little = min(0.5, float(np.median(presence)) / 2)
     for row in np.argsort(presence).tolist():
-        if presence[row] < 0.5:
+        if presence[row] <= little:
             doubts.setdefault(row, "the object may be absent")
     return doubts
 

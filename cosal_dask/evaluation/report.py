@@ -20,7 +20,7 @@ from cosal_dask.results import StoreLike, as_store, source_of
 MAX_LISTED = 200
 
 _NEIGHBOUR_QUERIES = 8
-_MAX_OUTLIERS = 40
+_MAX_OUTLIERS = 27
 _MAX_TEXT = 160
 
 

@@ -1,7 +1,8 @@
 """Scoring a store, or any method's maps, against true masks."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby, islice
 from pathlib import Path
@@ -69,6 +70,45 @@ class _Sums:
         return {"images": self.images, **metrics.summarise(self.means())}
 
 
+class _Tally:
+    """A group's curves take 8 kB, so each is reduced to its figures as soon as it is whole."""
+
+    def __init__(self, sizes: Mapping[str, int], curves_of: frozenset[str]) -> None:
+        self.overall = _Sums()
+        self._sizes, self._curves_of = sizes, curves_of
+        self._open: dict[str, _Sums] = {}
+        self._figures: dict[str, Figures] = {}
+        self._curves: dict[str, tuple[Floats, Floats]] = {}
+
+    def add(self, groups: list[str], measures: Measures) -> None:
+        start = 0
+        for group, run in groupby(groups):
+            rows = slice(start, start := start + len(list(run)))
+            self.overall.add(measures, rows)
+            self._open.setdefault(group, _Sums()).add(measures, rows)
+            if self._open[group].images == self._sizes[group]:
+                self._close(group)
+
+    def finish(self, problems: list[dict[str, str]]) -> Evaluation:
+        for group in list(self._open):
+            self._close(group)
+        means = self.overall.means()
+        return Evaluation(
+            overall=self.overall.figures(),
+            groups=dict(sorted(self._figures.items())),
+            precision=means["precision"].tolist(),
+            recall=means["recall"].tolist(),
+            problems=sorted(problems, key=lambda problem: problem["id"]),
+            curves=self._curves,
+        )
+
+    def _close(self, group: str) -> None:
+        sums = self._open.pop(group)
+        self._figures[group] = sums.figures()
+        if group in self._curves_of:
+            self._curves[group] = sums.means()["precision"], sums.means()["recall"]
+
+
 def evaluate(
     results: StoreLike,
     masks: str | os.PathLike[str],
@@ -82,67 +122,43 @@ def evaluate(
 
     With `resize`, a map of another size than its mask is scaled to it, instead of being named.
     """
-    truths = PictureFolder(masks)
+    truths, (cases, sizes) = PictureFolder(masks), _list_cases(results)
     unused, problems = set(truths.files), []
 
     def pairs() -> Iterator[tuple[_Case, str]]:
-        for case in _cases(results):
+        for case in cases:
             if (name := truths.first_of(case.mask_names)) is None:
                 problems.append({"id": case.id, "cause": f"no mask {case.mask_names[0]}.png"})
                 continue
             unused.discard(name)
             yield case, truths.files[name]
 
-    pending = pairs()
+    pending, tally = pairs(), _Tally(sizes, curves_of)
     batches = iter(lambda: list(islice(pending, _IMAGES_PER_TASK)), [])
-    overall, groups, curves = _Sums(), {}, {}
-    open_groups: dict[str, _Sums] = {}
-    sizes = as_store(results).group_sizes if _is_store(results) else {}
-
-    def close(group: str) -> None:
-        sums = open_groups.pop(group)
-        groups[group] = sums.figures()
-        if group in curves_of:
-            curves[group] = sums.means()["precision"], sums.means()["recall"]
-
-    for names, measures, failed in thread_map(lambda b: _score(b, resize), batches, threads):
-        progress(len(names) + len(failed))
+    for groups, measures, failed in thread_map(lambda b: _score(b, resize), batches, threads):
+        progress(len(groups) + len(failed))
         problems += failed
-        start = 0
-        for group, run in groupby(names):
-            rows = slice(start, start := start + len(list(run)))
-            open_groups.setdefault(group, _Sums()).add(measures, rows)
-            overall.add(measures, rows)
-            # Curves take 8 kB a group, too much to keep for every group of a large store.
-            if open_groups[group].images == sizes.get(group):
-                close(group)
-    for group in list(open_groups):
-        close(group)
-
+        tally.add(groups, measures)
     problems += [{"id": name, "cause": "a mask without a map"} for name in sorted(unused)]
-    if not overall.images:
+    if not tally.overall.images:
         raise CosalError(f"nothing could be scored; {problems[0]['id']}: {problems[0]['cause']}")
-    means = overall.means()
-    precision, recall = means["precision"].tolist(), means["recall"].tolist()
-    problems.sort(key=lambda problem: problem["id"])
-    groups = dict(sorted(groups.items()))
-    return Evaluation(overall.figures(), groups, precision, recall, problems, curves)
+    return tally.finish(problems)
 
 
-def _is_store(results: StoreLike) -> bool:
-    if isinstance(results, Store):
-        return True
-    return is_url(os.fspath(results)) or Path(results, "zarr.json").exists()
-
-
-def _cases(results: StoreLike) -> Iterator[_Case]:
-    if isinstance(results, Store) or _is_store(results):
-        for result in walk(as_store(results), ["maps", "masks"]):
-            names = (result.name, without_extension(result.id), result.id)
-            yield _Case(result.group, result.id, names, result)
-    else:
-        for name, path in PictureFolder(results).files.items():
-            yield _Case(name.rpartition("/")[0] or ROOT_GROUP, name, (name,), path)
+def _list_cases(results: StoreLike) -> tuple[Iterable[_Case], Mapping[str, int]]:
+    """The maps to score, and how many each group has."""
+    if isinstance(results, Store) or is_url(str(results)) or Path(results, "zarr.json").exists():
+        store = as_store(results)
+        stored = (
+            _Case(r.group, r.id, (r.name, without_extension(r.id), r.id), r)
+            for r in walk(store, ["maps", "masks"])
+        )
+        return stored, store.group_sizes
+    cases = [
+        _Case(name.rpartition("/")[0] or ROOT_GROUP, name, (name,), path)
+        for name, path in PictureFolder(results).files.items()
+    ]
+    return cases, Counter(case.group for case in cases)
 
 
 def _score(

@@ -1,0 +1,20 @@
+from PIL import Image
+
+from cosal_dask.cli import main
+from cosal_dask.evaluation import evaluate
+
+
+def test_the_demo_finds_its_objects_and_ends_with_the_report(tmp_path, capsys):
+    assert main(["demo", str(tmp_path)]) == 0
+    assert capsys.readouterr().out.split()[-1] == str(tmp_path / "report.html")
+    figures = evaluate(tmp_path / "results.zarr", tmp_path / "masks").overall
+    assert figures["images"] == len(list(tmp_path.glob("cutouts/*/*.png"))) == 18
+    assert figures["iou"] > 0.8
+    with Image.open(tmp_path / "results.jpg") as picture:
+        assert picture.width > 1000
+
+
+def test_the_demo_leaves_a_folder_of_the_users_alone(tmp_path):
+    (tmp_path / "report.html").write_text("mine")
+    assert main(["demo", str(tmp_path)]) == 1
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

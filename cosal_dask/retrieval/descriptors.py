@@ -1,25 +1,83 @@
-"""What is kept about each image to compare it with others."""
+"""What is kept about each image to compare it with others. docs/retrieval.md lists the arrays."""
+
+from collections.abc import Mapping
 
 import numpy as np
 
 from cosal_dask.kernels import Array, Backend
 from cosal_dask.saliency.batch import Saliency
+from cosal_dask.saliency.scaling import as_bytes
 
-BINS = 512
-DISTANCE_ARRAYS = ("foreground", "background", "saliency_sums")
+VECTORS = "vectors"
+THUMBNAILS = "thumbnails"
+DISTANCE_ARRAYS = (VECTORS,)  # what the default distance reads
+REGION_ARRAYS = ("foreground", "background", "saliency_sums")  # what Eq. 12 reads
+
+RGB_BINS, COLOUR_BINS, TEXTURE_BINS = 512, 324, 81
+
+# The length of each part of a vector; its square is the part's weight in the distance.
+SCENE_COLOUR, OBJECT_COLOUR, TEXTURE = 160, 140, 250
+TOKENS, COLOUR_BESIDE_TOKENS = 256, 128
+TOKEN_WEIGHTS = {"token": 1.0, "attended_token": 1.5, "object_token": 0.5}
 
 
 def describe(backend: Backend, images: Array, found: Saliency, masks: Array) -> dict[str, Array]:
-    """Colour counts inside and outside each mask, and the two sums that Eq. 11 needs."""
-    xp, count = backend.xp, len(images)
-    levels = (images >> 5).reshape(count, -1, 3)
-    inside, maps = masks.reshape(count, -1), found.maps.reshape(count, -1)
-    codes = (inside.astype(np.uint8) * 8 + levels[..., 0]).astype(np.uint16) * 64
-    counts = backend.histogram(codes + (levels[..., 1] * 8 + levels[..., 2]), 2 * BINS)
-    within = backend.dot(maps[:, None], inside)[:, 0]
+    rgb, colours, textures = backend.pixel_codes(images, masks)
+    maps = found.maps.reshape(len(images), -1)
+    # No weight is zero, so an image without an object is described by all of itself.
+    weights = as_bytes(maps * maps) | 1
+
+    def counted(codes: Array, bins: int, length: int, weights: Array | None = None) -> Array:
+        return _sized(backend, _flattened(backend, backend.histogram(codes, bins, weights)), length)
+
+    if found.embeddings:
+        parts = [
+            _sized(backend, _blended_tokens(backend, found.embeddings), TOKENS),
+            counted(colours, COLOUR_BINS, COLOUR_BESIDE_TOKENS, weights),
+        ]
+    else:
+        parts = [
+            counted(colours, COLOUR_BINS, SCENE_COLOUR),
+            counted(colours, COLOUR_BINS, OBJECT_COLOUR, weights),
+            counted(textures, TEXTURE_BINS, TEXTURE),
+            counted(textures, TEXTURE_BINS, TEXTURE, weights),
+        ]
+    xp = backend.xp
     return {
-        "foreground": counts[:, BINS:].astype(np.uint16),
-        "background": counts[:, :BINS].astype(np.uint16),
-        "saliency_sums": xp.stack([within, xp.maximum(backend.total(maps) - within, 0)], axis=1),
-        **found.embeddings,
+        VECTORS: xp.rint(xp.concatenate(parts, axis=1)).clip(-127, 127).astype(np.int8),
+        THUMBNAILS: backend.thumbnails(images, 2 if images.shape[1] <= 128 else 4),
+        **describe_regions(backend, rgb, maps, masks),
+        **{name: tokens.astype(np.float16) for name, tokens in found.embeddings.items()},
     }
+
+
+def describe_regions(backend: Backend, rgb: Array, maps: Array, masks: Array) -> dict[str, Array]:
+    """Counts of `pixel_codes`' first codes inside and outside each mask, and Eq. 11's sums."""
+    counts = backend.histogram(rgb, 2 * RGB_BINS).astype(np.uint16)
+    maps, inside = maps.reshape(len(maps), -1), masks.reshape(len(maps), -1)
+    within = backend.dot(maps[:, None], inside)[:, 0]
+    without = backend.xp.maximum(backend.total(maps) - within, 0)
+    return {
+        "foreground": counts[:, RGB_BINS:],
+        "background": counts[:, :RGB_BINS],
+        "saliency_sums": backend.xp.stack([within, without], axis=1),
+    }
+
+
+def _flattened(backend: Backend, counts: Array) -> Array:
+    """Counts to the power 3/8, so that a large plain area does not drown the rest."""
+    sqrt = backend.xp.sqrt
+    fourth_root = sqrt(sqrt(counts.astype(np.float32)))
+    return fourth_root * sqrt(fourth_root)
+
+
+def _sized(backend: Backend, rows: Array, length: float) -> Array:
+    return rows * (length / backend.xp.sqrt(backend.total(rows * rows) + 1e-12))[:, None]
+
+
+def _blended_tokens(backend: Backend, embeddings: Mapping[str, Array]) -> Array:
+    return sum(
+        _sized(backend, embeddings[name].astype(np.float32), weight)
+        for name, weight in TOKEN_WEIGHTS.items()
+        if name in embeddings
+    )

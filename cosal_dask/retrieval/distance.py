@@ -1,4 +1,8 @@
-"""The robust image distance (Fu, Cao and Tu, Eq. 11 and 12)."""
+"""The default distance: squared Euclidean distance between the stored `vectors`.
+
+Vectors are small whole numbers, so float32 sums them without rounding. A distance is therefore the
+same whatever the device, the library or the block that it is computed in.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,18 +10,36 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.kernels import load_backend
+from cosal_dask.kernels import Array
 
 Descriptors = Mapping[str, NDArray[Any]]
+Vectors = NDArray[np.int8]
+Distances = NDArray[np.float32]
+
+SCALE = 2.0**-17  # makes the part of a semantic distance that tokens give one less their cosine
 
 
-def distance_matrix(rows: Descriptors, columns: Descriptors) -> NDArray[np.float32]:
-    backend = load_backend("cpu")
+def as_rows(xp: Any, vectors: Array) -> Array:
+    """Floats such that `as_rows(a) @ as_columns(b).T` holds the distances."""
+    rows = xp.ones((len(vectors), vectors.shape[1] + 2), np.float32)
+    rows[:, :-2] = vectors
+    rows[:, -2] = xp.einsum("nd,nd->n", rows[:, :-2], rows[:, :-2])
+    return rows
 
-    def chi_squared(name: str) -> NDArray[np.float32]:
-        a, b = (d[name] / np.maximum(d[name].sum(1, keepdims=True), 1) for d in (rows, columns))
-        return np.asarray(backend.chi_squared(a[None], b[None])[0] / 2)
 
-    rates = rows["saliency_sums"][:, None] + columns["saliency_sums"]
-    share = rates[..., 0] / np.maximum(rates.sum(2), 1e-9)
-    return np.asarray(share * chi_squared("foreground") + (1 - share) * chi_squared("background"))
+def as_columns(xp: Any, vectors: Array) -> Array:
+    columns = as_rows(xp, vectors)
+    columns[:, -1] = columns[:, -2]
+    columns[:, -2] = 1
+    columns[:, :-2] *= -2
+    columns *= SCALE
+    return columns
+
+
+def vector_distances(rows: Vectors, columns: Vectors) -> Distances:
+    return np.asarray(as_rows(np, rows) @ as_columns(np, columns).T)
+
+
+def distance_matrix(rows: Descriptors, columns: Descriptors) -> Distances:
+    """From each image of `rows` to each of `columns`: symmetric, and 0 for equal descriptors."""
+    return vector_distances(rows["vectors"], columns["vectors"])

@@ -10,6 +10,7 @@ _HOMES = {
     "CosalError": "errors",
     "Settings": "settings",
     "detect": "detection",
+    "evaluate": "evaluation",
     "open_store": "store",
     "robust_distance": "retrieval.distance",
     "run": "engine",

@@ -1,6 +1,6 @@
 """Groups of decoded images in; maps, masks and descriptors out."""
 
-import zlib
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.kernels import Device, load_backend
+from cosal_dask.kernels import Backend, Device, load_backend
 from cosal_dask.retrieval.descriptors import describe
 from cosal_dask.saliency.batch import Batch
 from cosal_dask.saliency.methods import load_method
@@ -39,9 +39,15 @@ def sample_indices(count: int) -> list[int]:
     return [(2 * i + 1) * count // (2 * taken) for i in range(taken)]
 
 
+def content_keys(images: Images) -> NDArray[np.uint64]:
+    """A number for each image that depends on its pixels alone."""
+    digests = (hashlib.sha256(np.ascontiguousarray(image).data).digest()[:8] for image in images)
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
 def content_order(images: Images) -> NDArray[np.intp]:
-    """An order that depends on the pixels alone, so that names and listing order do not matter."""
-    return np.argsort([zlib.crc32(np.ascontiguousarray(i).data) for i in images], kind="stable")
+    """An order in which names and listing order play no part."""
+    return np.argsort(content_keys(images))
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,7 @@ class _Unit:
     """One group, or one chunk of a group, as a batch holds it."""
 
     images: Images
+    keys: NDArray[np.uint64]
     references: int
     wanted: NDArray[np.intp]  # the rows to return, in the caller's order
     video: bool
@@ -57,11 +64,12 @@ class _Unit:
 class Analyser:
     """Runs one method on one device. It holds the method's model, so keep one per process."""
 
-    def __init__(self, settings: Settings, device: Device = "cpu") -> None:
+    def __init__(
+        self, settings: Settings, device: Device = "cpu", *, backend: Backend | None = None
+    ) -> None:
         self.settings = settings
-        self.backend = load_backend(device)
-        self._method = load_method(settings, device)
-        self._batch_images = self.backend.batch_bytes() // (BYTES_PER_PIXEL * settings.side**2)
+        self.backend = backend or load_backend(device)
+        self._method = load_method(settings, self.backend.device)
 
     def analyse(
         self, groups: Sequence[Images], video: Sequence[bool] | None = None
@@ -69,31 +77,34 @@ class Analyser:
         """Whole groups, each (m, side, side, 3) with 1 <= m <= CHUNK."""
         units = []
         for images, is_video in zip(groups, video or [False] * len(groups), strict=True):
-            order = content_order(images)
-            units.append(
-                _Unit(images[order], min(len(images), SAMPLE), np.argsort(order), is_video)
-            )
+            # Copies of one picture are one piece of evidence, and get one result.
+            keys, first, rows = np.unique(content_keys(images), True, True)
+            units.append(_Unit(images[first], keys, min(len(keys), SAMPLE), rows, is_video))
         return self._in_batches(units)
 
     def analyse_chunk(self, images: Images, sample: Images, video: bool = False) -> Arrays:
         """Up to CHUNK images of a larger group, whose images at `sample_indices` are `sample`."""
         joined = np.concatenate([sample[content_order(sample)], images])
-        unit = _Unit(joined, len(sample), np.arange(len(sample), len(joined)), video)
+        rows = np.arange(len(sample), len(joined))
+        unit = _Unit(joined, content_keys(joined), len(sample), rows, video)
         return self._in_batches([unit])[0]
 
     def _in_batches(self, units: list[_Unit]) -> list[Arrays]:
         results: list[Arrays] = []
+        usable = self.backend.batch_bytes
         ends = np.cumsum([0, *(len(unit.images) for unit in units)])
         while (done := len(results)) < len(units):
-            fitting = int(np.searchsorted(ends, ends[done] + self._batch_images, "right")) - 1
+            room = self.backend.batch_bytes // (BYTES_PER_PIXEL * self.settings.side**2)
+            fitting = int(np.searchsorted(ends, ends[done] + room, "right")) - 1
             stop = max(fitting, done + 1)
             try:
                 with self.backend.guard():
                     results += self._one_batch(units[done:stop])
             except MemoryError:
-                if stop == done + 1:
+                if room == 0:
+                    self.backend.batch_bytes = usable  # one group's failure must not slow the rest
                     raise
-                self._batch_images = int(ends[stop] - ends[done]) // 2
+                self.backend.shrink()
         return results
 
     def _one_batch(self, units: list[_Unit]) -> list[Arrays]:
@@ -103,6 +114,7 @@ class Analyser:
             backend.to_device(np.concatenate([unit.images for unit in units])),
             np.array([len(unit.images) for unit in units]),
             np.array([unit.references for unit in units]),
+            np.concatenate([unit.keys for unit in units]),
         )
         found = self._method(batch)
         masks = segment(backend, batch.images, found.maps, self.settings.smoothness)

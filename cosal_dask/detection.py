@@ -52,6 +52,11 @@ class Result:
     def __len__(self) -> int:
         return len(self.sizes)
 
+    def _repr_html_(self) -> str:
+        from cosal_dask.preview import result_html
+
+        return result_html(self.images, self.sizes, self.arrays)
+
     def __repr__(self) -> str:
         return f"<cosal_dask.Result of {len(self)} images>"
 

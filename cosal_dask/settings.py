@@ -20,7 +20,7 @@ class Settings(BaseModel):
     method: Method = "fused"
     texture_weight: float = Field(default=1.0, ge=0, le=4)
     simrank_prior: bool = True
-    smoothness: float = Field(default=2.0, ge=0, le=100)
+    smoothness: float = Field(default=2.0, ge=0, le=8)
     model: str = "facebook/dinov2-with-registers-small"
     frame_step: int = Field(default=1, ge=1)
 

@@ -1,8 +1,7 @@
 """The few hot primitives, for CPU and CUDA; the one place that picks a device."""
 
-from cosal_dask.kernels.backend import Array, Backend
+from cosal_dask.kernels.backend import Array, Backend, Device
 from cosal_dask.kernels.devices import (
-    Device,
     DeviceLostError,
     DeviceName,
     choose_device,

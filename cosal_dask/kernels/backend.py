@@ -8,7 +8,7 @@ which is why method code sums floats with `total`, `dot` and `segment_sums` only
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -16,26 +16,24 @@ from numpy.typing import DTypeLike, NDArray
 from cosal_dask.kernels.tables import GABOR_TAPS, LAB_CURVE, SRGB_CURVE
 
 Array: TypeAlias = Any  # a NumPy or a CuPy array
+Device = Literal["cpu", "cuda"]
 
 
 class Backend(ABC):
-    device: str
+    device: Device
     xp: Any  # the array namespace
+    batch_bytes: int  # how much memory one batch should fill
 
     @abstractmethod
     def launch(self, kernel: str, *arguments: Array | int | float) -> None:
-        """Run a kernel on contiguous arrays, over the items of the first."""
+        """Run a kernel on contiguous arrays, over the items of the first. It fills the last."""
 
     @abstractmethod
     def to_host(self, array: Array) -> NDArray[Any]: ...
 
-    @abstractmethod
-    def batch_bytes(self) -> int:
-        """How much memory one batch should fill."""
-
-    @abstractmethod
-    def slab_bytes(self) -> int:
-        """How much memory the temporaries of one pass over large matrices should fill."""
+    def shrink(self) -> None:
+        """Use smaller batches from now on, because memory ran out."""
+        self.batch_bytes //= 2
 
     @contextmanager
     def guard(self) -> Iterator[None]:
@@ -47,9 +45,13 @@ class Backend(ABC):
 
     def in_slabs(self, function: Callable[..., Array], item_bytes: int, *arrays: Any) -> Array:
         """`function(*arrays)`, on as many items at a time as keep its temporaries in bounds."""
-        step = max(self.slab_bytes() // item_bytes, 1)
+        step = max(self.batch_bytes // (3 * item_bytes), 1)
         starts = range(0, len(arrays[0]), step)
         return self.xp.concatenate([function(*(a[i : i + step] for a in arrays)) for i in starts])
+
+    def _scratch(self, like: Array, planes: int, dtype: DTypeLike = np.float32) -> Array:
+        """Working memory for each item. A CUDA kernel cannot allocate its own."""
+        return self.xp.empty((len(like), planes, *like.shape[1:]), dtype)
 
     def _floats(self, array: Array) -> Array:
         return self.to_device(array, np.float32)
@@ -68,7 +70,7 @@ class Backend(ABC):
         return planes
 
     def gabor_energy(self, grey: Array) -> Array:
-        """Magnitude over eight orientations of planes (n, h, w) of bytes, at half their size."""
+        """Magnitude over eight orientations of byte planes up to 128 x 128, at half their size."""
         n, height, width = grey.shape
         energy = self.xp.empty((n, height // 2, width // 2), np.float32)
         self.launch("gabor_energy", self._bytes(grey), self._floats(GABOR_TAPS), energy)
@@ -81,13 +83,13 @@ class Backend(ABC):
         return blurred
 
     def nearest_centre(self, points: Array, centres: Array) -> Array:
-        """Labels (n, p) of byte points (n, d, p), given up to 256 centres (n, k, d)."""
+        """Labels (n, p) of byte points (n, d, p), d <= 9, given up to 256 centres (n, k, d)."""
         labels = self.xp.empty((len(points), points.shape[2]), np.uint8)
         self.launch("nearest_centre", self._bytes(points), self._floats(centres), labels)
         return labels
 
     def label_moments(self, labels: Array, points: Array, count: int) -> Array:
-        """Exact (n, count, d + 2) totals per label: points, their d sums, their squared norms."""
+        """Exact totals (n, count, d + 2) per label: of ones, coordinates and squared norms."""
         moments = self.xp.empty((len(points), count, points.shape[1] + 2), np.int64)
         self.launch("label_moments", self._bytes(labels), self._bytes(points), moments)
         return moments
@@ -132,6 +134,23 @@ class Backend(ABC):
         self.launch("chi_squared", self._floats(rows), by_bin, self.total(columns), result)
         return result
 
+    def pixel_codes(self, images: Array, masks: Array) -> Array:
+        """Three codes (3, n, h * w) for each pixel of images (n, h, w, 3).
+
+        They are 8 levels of R, G and B, plus 512 inside the mask; 4 levels of luma by 9 of two
+        opponent colours over brightness; and the ternary pattern of its 4 neighbours' luma.
+        """
+        codes = self.xp.empty((3, *masks.shape), np.uint16)
+        self.launch("pixel_codes", self._bytes(images), self._bytes(masks), codes)
+        return codes.reshape(3, len(masks), -1)
+
+    def thumbnails(self, images: Array, factor: int) -> Array:
+        """Square images shrunk by a power of two, as I420 (BT.601) with the low bits dropped."""
+        side = images.shape[1] // factor
+        result = self.xp.empty((len(images), side * 3 // 2, side), np.uint8)
+        self.launch("thumbnails", self._bytes(images), result)
+        return result
+
     def best_matching(self, gains: Array) -> Array:
         """The column of each row in the assignment (n, k, k), k <= 256, of greatest total gain."""
         columns = self.xp.empty(gains.shape[:2], np.int32)
@@ -145,12 +164,12 @@ class Backend(ABC):
         is W with rows that sum to 1.
         """
         scores = self.xp.empty(graph.shape, np.float32)
-        scratch = self.xp.empty_like(scores)
+        scratch = self._scratch(graph, 3)
         self.launch("simrank", self._floats(graph), float(decay), rounds, scratch, scores)
         return scores
 
     def shortest_paths(self, lengths: Array) -> Array:
-        """All-pair distances in graphs given as edge lengths (n, k, k) with a zero diagonal."""
+        """All-pair distances from lengths (n, k, k): zero on the diagonal, 1e9 up for no edge."""
         distances = self._floats(lengths).copy()
         self.launch("shortest_paths", distances)
         return distances
@@ -165,11 +184,14 @@ class Backend(ABC):
         return weights
 
     def relaxed_cut(self, costs: Array, weights: Array, scale: float, rounds: int) -> Array:
-        """The u in [0, 1] that minimises sum(costs * u) + scale * sum(weights * |u_p - u_q|)."""
-        result = self.xp.empty(costs.shape, np.float32)
+        """Booleans u > 1/2, for the u in [0, 1] that minimises a sum over pixels and edges.
+
+        The sum is costs * u + scale * weights * |u_p - u_q|, with |costs| and scale at most 8.
+        """
+        masks = self.xp.empty(costs.shape, np.uint8)
         problem = self._floats(costs), self._floats(weights), float(scale), rounds
-        self.launch("relaxed_cut", *problem, result)
-        return result
+        self.launch("relaxed_cut", *problem, self._scratch(costs, 7, np.int16), masks)
+        return masks > 0
 
     def dot(self, matrices: Array, vectors: Array) -> Array:
         """Matrices (n, r, c) times vectors (n, c)."""

@@ -5,9 +5,8 @@ from importlib.util import find_spec
 from typing import Literal
 
 from cosal_dask.errors import CosalError, UsageError
-from cosal_dask.kernels.backend import Backend
+from cosal_dask.kernels.backend import Backend, Device
 
-Device = Literal["cpu", "cuda"]
 DeviceName = Literal["auto", "cpu", "cuda"]
 
 # Below this many images, the CPU is done before CUDA workers have started.
@@ -33,6 +32,13 @@ def probe_gpus() -> tuple[int, str]:
 
 def gpu_count() -> int:
     return probe_gpus()[0]
+
+
+def gpu_names() -> list[str]:
+    from cupy.cuda import runtime
+
+    gpus = map(runtime.getDeviceProperties, range(gpu_count()))
+    return [f"{gpu['name'].decode()}, {gpu['totalGlobalMem'] / 2**30:.0f} GiB" for gpu in gpus]
 
 
 def choose_device(name: DeviceName, images: int | None = None) -> Device:

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 LIGHT_LEVELS = 16383  # linear light, in fixed point
+CUT_UNIT = 512  # one, in the fixed point of the graph cut
 GABOR_WAVELENGTH = 4.0  # in pixels of the half-size image
 GABOR_RADIUS = 5
 
@@ -11,13 +12,13 @@ GABOR_RADIUS = 5
 def _srgb_curve() -> NDArray[np.int32]:
     value = np.arange(256) / 255
     light = np.where(value > 0.04045, ((value + 0.055) / 1.055) ** 2.4, value / 12.92)
-    return np.rint(light * LIGHT_LEVELS).astype(np.int32)
+    return np.asarray(np.rint(light * LIGHT_LEVELS), np.int32)
 
 
 def _lab_curve() -> NDArray[np.int32]:
     light = np.arange(LIGHT_LEVELS + 1) / LIGHT_LEVELS
     curve = np.where(light > 0.008856, np.cbrt(light), 7.787 * light + 16 / 116)
-    return np.rint(curve * 65536).astype(np.int32)
+    return np.asarray(np.rint(curve * 65536), np.int32)
 
 
 def _gabor_taps() -> NDArray[np.float32]:

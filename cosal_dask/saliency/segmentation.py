@@ -17,4 +17,4 @@ def segment(
 ) -> Array:
     """Boolean masks. Any level set of the convex relaxation's minimum is an exact cut."""
     weights = backend.contrast_weights(images)
-    return backend.relaxed_cut(label_costs(backend, maps), weights, smoothness, rounds) > 0.5
+    return backend.relaxed_cut(label_costs(backend, maps), weights, smoothness, rounds)

@@ -16,7 +16,7 @@ from cosal_dask.saliency.superpixels import COUNT, MATRIX_BYTES, Superpixels, sq
 ALPHA = 1.0  # weight of colour in Eq. 1
 BETA = 4.0  # weight of position in Eq. 1, with the image's side as the unit
 ETA = 1.0  # worth of a dummy node, in median affinities
-TAU = 0.3  # the least affinity of a match that is kept
+TAU = 0.2  # the least affinity of a match that is kept
 GAMMA = 0.8  # SimRank's decay
 ROUNDS = 3
 SIGMA_P = 0.07  # reach of cohesiveness, as a share of the side
@@ -93,9 +93,9 @@ def partners(batch: Batch) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     two references and leaves them unchanged. An image alone is its own partner.
     """
     image, count = np.arange(len(batch.group)), batch.references[batch.group]
-    following, preceding = (
-        batch.starts[batch.group] + (batch.rank + step) % count for step in (1, -1)
-    )
+    drawn = (batch.keys % count.astype(np.uint64)).astype(np.intp)
+    seat = np.where(batch.is_reference, batch.rank, drawn)
+    following, preceding = (batch.starts[batch.group] + (seat + s) % count for s in (1, -1))
     wanted = np.stack([[image, following], [image, preceding]], axis=1)
     flipped = (wanted[0] > wanted[1]).astype(np.intp)
     pairs, pair = np.unique(np.sort(wanted, axis=0).reshape(2, -1), axis=1, return_inverse=True)

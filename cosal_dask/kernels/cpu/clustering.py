@@ -3,7 +3,7 @@
 import numpy as np
 
 from cosal_dask.kernels.backend import Array
-from cosal_dask.kernels.cpu.jit import FAR, HALF, f32, falling_exp, kernel
+from cosal_dask.kernels.cpu.jit import FAR, HALF, LOG2_E, exp2, f32, kernel
 
 BLOCK = 512  # points worked on at a time, so that they stay in the first-level cache
 
@@ -75,8 +75,9 @@ def soft_assign(
     points: Array, centres: Array, variances: Array, values: Array, result: Array
 ) -> None:
     count = points.shape[2]
-    block = np.empty((4, BLOCK), f32)
+    block = np.empty((5, BLOCK), f32)
     weighted, evidence = np.empty(BLOCK, f32), np.empty(BLOCK, f32)
+    x0, x1, x2, x3, norm = block[0], block[1], block[2], block[3], block[4]
     for i in range(len(points)):
         for start in range(0, count, BLOCK):
             size = min(BLOCK, count - start)
@@ -84,18 +85,24 @@ def soft_assign(
                 source = points[i, d, start:]
                 for p in range(size):
                     block[d, p] = source[p]
-            weighted[:] = 0
-            evidence[:] = 0
+            for p in range(size):
+                norm[p] = x0[p] ** 2 + x1[p] ** 2 + x2[p] ** 2 + x3[p] ** 2
+                weighted[p] = evidence[p] = 0
             for k in range(centres.shape[1]):
                 if variances[i, k] == 0:
                     continue
-                sharpness, height = HALF / variances[i, k], variances[i, k] ** -HALF
+                # The log-likelihood, expanded into one multiply-add per coordinate.
+                slope, value = LOG2_E / variances[i, k], values[i, k]
                 c0, c1, c2, c3 = centres[i, k]
-                value = values[i, k]
+                offset = -HALF * (
+                    slope * (c0**2 + c1**2 + c2**2 + c3**2) + np.log2(variances[i, k])
+                )
+                c0, c1, c2, c3, c4 = slope * c0, slope * c1, slope * c2, slope * c3, -HALF * slope
                 for p in range(size):
-                    distance = (block[0, p] - c0) ** 2 + (block[1, p] - c1) ** 2
-                    distance += (block[2, p] - c2) ** 2 + (block[3, p] - c3) ** 2
-                    likelihood = height * falling_exp(distance * sharpness)
+                    power = (
+                        offset + c0 * x0[p] + c1 * x1[p] + c2 * x2[p] + c3 * x3[p] + c4 * norm[p]
+                    )
+                    likelihood = exp2(power)
                     weighted[p] += likelihood * value
                     evidence[p] += likelihood
             target = result[i, start:]
@@ -109,28 +116,27 @@ def slic_assign(
 ) -> None:
     side = lab.shape[2]
     cell = np.arange(side) * grid // side
-    # For one row of cells: each pixel column's nine candidates, laid out for vector loads.
-    candidates = np.empty((9, 6, side), f32)
+    # For each row of cells, the three centres beside each pixel column, laid out for vector loads.
+    candidates = np.empty((grid, 3, 6, side), f32)
     least, nearest = np.empty(side, f32), np.empty(side, f32)
     row = np.empty((3, side), f32)
     for i in range(len(lab)):
+        for cells in range(grid):
+            for c in range(3):
+                for x in range(side):
+                    k = np.uint64(cells * grid + min(max(cell[x] + c - 1, 0), grid - 1))
+                    for d in range(4):
+                        candidates[cells, c, d, x] = centres[i, k, d]
+                    candidates[cells, c, 4, x] = (centres[i, k, 4] - f32(x)) ** 2
+                    candidates[cells, c, 5, x] = np.int32(k)
         for y in range(side):
-            if y == 0 or cell[y] != cell[y - 1]:
-                for c in range(9):
-                    first = min(max(cell[y] + c // 3 - 1, 0), grid - 1) * grid
-                    for x in range(side):
-                        k = np.uint64(first + min(max(cell[x] + c % 3 - 1, 0), grid - 1))
-                        for d in range(4):
-                            candidates[c, d, x] = centres[i, k, d]
-                        candidates[c, 4, x] = (centres[i, k, 4] - f32(x)) ** 2
-                        candidates[c, 5, x] = k
             for d in range(3):
                 for x in range(side):
                     row[d, x] = lab[i, d, y, x]
             least[:] = FAR
             nearest[:] = 0
             for c in range(9):
-                centre = candidates[c]
+                centre = candidates[min(max(cell[y] + c // 3 - 1, 0), grid - 1), c % 3]
                 for x in range(side):
                     distance = position_weight * ((centre[3, x] - f32(y)) ** 2 + centre[4, x])
                     distance += (row[0, x] - centre[0, x]) ** 2 + (row[1, x] - centre[1, x]) ** 2

@@ -1,9 +1,14 @@
 """Edge weights and the relaxed graph cut."""
 
+from typing import Any
+
 import numpy as np
 
 from cosal_dask.kernels.backend import Array
-from cosal_dask.kernels.cpu.jit import HALF, ONE, ZERO, f32, falling_exp, kernel
+from cosal_dask.kernels.cpu.jit import LOG2_E, exp2, f32, helper, kernel
+from cosal_dask.kernels.tables import CUT_UNIT
+
+i16 = np.int16
 
 
 @kernel
@@ -22,40 +27,60 @@ def contrast_weights(images: Array, weights: Array) -> None:
                 steps[p] = (planes[0, p] - red[p]) ** 2 + (planes[1, p] - green[p]) ** 2
                 steps[p] += (planes[2, p] - blue[p]) ** 2
         weights[i, 0, :, -1] = weights[i, 1, -1] = 0
-        steps, total = weights[i].ravel(), 0
+        steps, total = weights[i].ravel(), np.int64(0)
         for p in range(len(steps)):
             total += np.int32(steps[p])
         beta = f32((2 * count - height - width) / (2 * max(total, 1)))
         for p in range(len(steps)):
-            steps[p] = falling_exp(beta * steps[p])
+            steps[p] = exp2(-LOG2_E * beta * steps[p])
         weights[i, 0, :, -1] = weights[i, 1, -1] = 0
 
 
 @kernel
-def relaxed_cut(costs: Array, weights: Array, scale: float, rounds: int, result: Array) -> None:
-    """Chambolle and Pock's primal-dual iteration; the duals are flows along the edges."""
+def relaxed_cut(
+    costs: Array, weights: Array, scale: float, rounds: int, scratch: Array, masks: Array
+) -> None:
+    """Chambolle and Pock's primal-dual iteration, over-relaxed by 7/4; the duals are edge flows.
+
+    Sixteen-bit fixed point is twice as fast as floats, and the same on both devices. The casts
+    keep Numba from widening it.
+    """
     width = costs.shape[2]
     count = costs.shape[1] * width
-    leading = np.zeros(count + width, f32)
-    flows = np.zeros((2, count + width), f32)
-    right, below = leading[1:], leading[width:]
+    cost, label = scratch[0, 0].ravel(), scratch[0, 1].ravel()
+    limits = np.empty((2, count), i16)
+    leading, flows = np.zeros(count + width, i16), np.empty((2, count + width), i16)
     rightward, downward = flows[0, width:], flows[1, width:]
     from_left, from_above = flows[0, width - 1 :], flows[1]
     for i in range(len(costs)):
-        cost, labels = costs[i].ravel(), result[i].ravel()
-        right_weight, down_weight = weights[i, 0].ravel(), weights[i, 1].ravel()
-        flows[:] = 0
+        given, mask = costs[i].ravel(), masks[i].ravel()
         for p in range(count):
-            labels[p] = leading[p] = f32(cost[p] < 0)
+            cost[p] = np.int32(given[p] * f32(CUT_UNIT))
+            label[p] = CUT_UNIT * (given[p] < 0)
+        given, limit = weights[i].ravel(), limits.ravel()
+        for p in range(2 * count):
+            limit[p] = np.int32(given[p] * (scale * f32(CUT_UNIT)))
+        flows[:] = 0
         for _ in range(rounds):
             for p in range(count):
-                limit = scale * right_weight[p]
-                rightward[p] = min(max(rightward[p] + right[p] - leading[p], -limit), limit)
-            for p in range(count):
-                limit = scale * down_weight[p]
-                downward[p] = min(max(downward[p] + below[p] - leading[p], -limit), limit)
-            for p in range(count):
-                outflow = rightward[p] - from_left[p] + downward[p] - from_above[p]
-                moved = min(max(labels[p] + HALF**3 * (outflow - cost[p]), ZERO), ONE)
-                leading[p] = moved + moved - labels[p]
-                labels[p] = moved
+                pull = i16(rightward[p] - from_left[p] + downward[p] - from_above[p] - cost[p] + 4)
+                moved = min(max(i16(label[p] + i16(pull >> 3)), i16(0)), i16(CUT_UNIT))
+                step = i16(moved - label[p])
+                leading[p] = moved + step
+                label[p] += _over_relaxed(step)
+            _push(leading, leading[1:], limits[0], rightward)
+            _push(leading, leading[width:], limits[1], downward)
+        for p in range(count):
+            mask[p] = label[p] > CUT_UNIT // 2
+
+
+@helper
+def _over_relaxed(step: Any) -> Any:
+    return i16(step + step - i16(step >> 2))
+
+
+@helper
+def _push(here: Array, there: Array, limit: Array, flow: Array) -> None:
+    for p in range(len(limit)):
+        pushed = min(max(i16(flow[p] + there[p] - here[p]), i16(-limit[p])), limit[p])
+        flow[p] += _over_relaxed(i16(pushed - flow[p]))

@@ -7,6 +7,7 @@ from cosal_dask.kernels.cpu.jit import ZERO, f32, kernel
 
 GAIN_STEPS = 1 << 16  # gains in [0, 1] are matched in fixed point, so both devices agree
 UNREACHED = 1 << 30
+NO_EDGE = f32(1e9)
 
 
 @kernel
@@ -41,7 +42,7 @@ def best_matching(gains: Array, columns: Array) -> None:
                     offer = np.int32(((base + costs[c] - column_price[c]) << 9) | row | closed[c])
                     path[c] = min(path[c], offer)
                     nearest = min(nearest, np.int32((path[c] & ~511) | tag[c] | closed[c]))
-                column, length = nearest & 255, nearest >> 9
+                column, length = int(nearest & 255), int(nearest >> 9)
                 closed[column] = UNREACHED
                 row = owner[column]
             row_price[first] += length
@@ -62,7 +63,7 @@ def simrank(graph: Array, decay: float, rounds: int, scratch: Array, scores: Arr
     count = graph.shape[1]
     targets, weights = np.zeros((count, count + 4), np.uint32), np.empty((count, count + 4), f32)
     degrees = np.empty(count, np.int64)
-    product, transposed = scratch[0], np.empty((count, count), f32)
+    product, transposed = scratch[0, 0], scratch[0, 1]
     for i in range(len(graph)):
         for a in range(count):
             degree, total = 0, ZERO
@@ -113,15 +114,36 @@ def _transpose(matrix: Array, result: Array) -> None:
 
 @kernel
 def shortest_paths(distances: Array) -> None:
+    """Bellman and Ford from all sources at once. Superpixels are numbered in reading order, so
+    sweeps in alternate directions settle in a few passes."""
     count = distances.shape[1]
-    onward = np.empty(count, f32)
+    neighbours, lengths = np.empty((count, count), np.uint32), np.empty((count, count), f32)
+    degrees, best = np.empty(count, np.int64), np.empty(count, f32)
+    changed_at, visited_at = np.empty(count, np.int64), np.empty(count, np.int64)
     for i in range(len(distances)):
-        for via in range(count):
+        distance = distances[i]
+        for a in range(count):
+            degree = 0
             for b in range(count):
-                onward[b] = distances[i, via, b]
-            for a in range(count):
-                row = distances[i, a]
-                first = row[via]
-                if first < f32(1e9):
+                if distance[a, b] < NO_EDGE and a != b:
+                    neighbours[a, degree], lengths[a, degree] = b, distance[a, b]
+                    degree += 1
+            degrees[a], changed_at[a], visited_at[a] = degree, 0, -1
+        clock, last_change = 0, 0
+        while clock < last_change + 2 * count:
+            turn = clock % (2 * count)
+            a, clock = min(turn, 2 * count - 1 - turn), clock + 1
+            for b in range(count):
+                best[b] = distance[a, b]
+            for e in range(degrees[a]):
+                via, length = neighbours[a, e], lengths[a, e]
+                if changed_at[via] > visited_at[a]:
                     for b in range(count):
-                        row[b] = min(row[b], first + onward[b])
+                        best[b] = min(best[b], length + distance[via, b])
+            changes = np.int32(0)
+            for b in range(count):
+                changes |= np.int32(best[b] < distance[a, b])
+                distance[a, b] = best[b]
+            visited_at[a] = clock
+            if changes:
+                changed_at[a] = last_change = clock

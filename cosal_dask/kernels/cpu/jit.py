@@ -16,6 +16,7 @@ _OPTIONS = {"nogil": True, "fastmath": True, "error_model": "numpy"}
 f32 = np.float32
 ZERO, HALF, ONE = f32(0), f32(0.5), f32(1)
 FAR = f32(1e30)
+LOG2_E = f32(np.log2(np.e))
 
 
 def kernel(function: Function) -> Function:
@@ -28,12 +29,10 @@ def helper(function: Function) -> Function:
 
 
 @helper
-def falling_exp(x: Any) -> Any:
-    """exp(-x) to five digits, floored near 1e-26. Unlike `math.exp`, LLVM vectorises it."""
-    power = min(x, f32(60)) * f32(-1.442695041)
+def exp2(power: Any) -> Any:
+    """2 ** power to four digits, floored at 2 ** -90. Unlike `math.exp2`, LLVM vectorises it."""
+    power = max(power, f32(-90))
     whole = np.floor(power)
     part = power - whole
-    series = f32(0.0520114606) + part * f32(0.0135341679)
-    series = f32(0.6930038345) + part * (f32(0.2414427569) + part * series)
-    scale = np.int32((np.int32(whole) + 127) << 23).view(np.float32)
-    return (f32(1.0000025934) + part * series) * scale
+    series = ONE + part * (f32(0.695116786) + part * (f32(0.227644991) + part * f32(0.077067042)))
+    return np.int32(f32(series).view(np.int32) + (np.int32(whole) << 23)).view(np.float32)

@@ -1,0 +1,34 @@
+"""Show versions and devices; on a GPU, compare every kernel and method with the CPU."""
+
+import argparse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    from itertools import chain
+
+    from dask.system import CPU_COUNT
+
+    from cosal_dask import doctor
+    from cosal_dask.kernels import load_backend
+    from cosal_dask.kernels.devices import gpu_names, probe_gpus
+
+    for package, version in doctor.versions().items():
+        print(f"{package:24}{version}")
+    print(f"\n{'CPU cores':24}{CPU_COUNT}")
+    count, why_not = probe_gpus()
+    if not count:
+        print(f"{'GPU':24}none: {why_not}")
+        return 0
+    for index, name in enumerate(gpu_names()):
+        print(f"{f'GPU {index}':24}{name}")
+    print("\nGPU 0 against the CPU:")
+    backend, failures = load_backend("cuda"), 0
+    for check in chain(doctor.check_kernels(backend), doctor.check_methods(backend)):
+        print(f"{check.name:24}{f'MISMATCH: {check.problem}' if check.problem else 'ok'}")
+        failures += bool(check.problem)
+    print(f"\n{failures} mismatches")
+    return int(failures > 0)

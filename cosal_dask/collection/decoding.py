@@ -84,7 +84,7 @@ def on_white(rgba: Pixels) -> Pixels:
     return np.asarray(canvas)
 
 
-def _check_size(height: int, width: int) -> None:
+def check_size(height: int, width: int) -> None:
     if height * width > MAX_PIXELS:
         raise UndecodableError(
             f"{width}x{height} pixels is above the limit of {MAX_PIXELS // 10**6} megapixels"
@@ -97,7 +97,7 @@ def _plain_jpeg(data: bytes, side: int | None) -> tuple[Pixels, Size, int] | Non
         return None
     try:
         height, width, colour_space, _ = simplejpeg.decode_jpeg_header(data)
-        _check_size(height, width)
+        check_size(height, width)
         if colour_space in ("CMYK", "YCCK"):
             return None
         # Only these reductions have SIMD transforms; 3/8 is slower than 4/8.
@@ -159,7 +159,7 @@ def _any_format(data: bytes, side: int | None) -> tuple[Pixels, Size, int]:
     try:
         with Image.open(io.BytesIO(data), formats=formats) as picture:
             size = picture.height, picture.width
-            _check_size(*size)
+            check_size(*size)
             if side is not None and picture.format in ("JPEG", "MPO"):
                 picture.draft(None, (side, side))
             picture.load()

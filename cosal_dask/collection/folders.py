@@ -14,6 +14,8 @@ from typing import Any
 from cosal_dask.collection import urls
 from cosal_dask.collection.items import UNKNOWN_STAMP, Group, Item, ListingError, Source
 from cosal_dask.collection.outputs import MARKER, is_our_output
+from cosal_dask.collection.video import VIDEO_SUFFIXES, split_frame_id, video_group
+from cosal_dask.errors import CosalError
 
 ROOT_GROUP = "."
 IMAGE_SUFFIXES = (
@@ -30,18 +32,39 @@ def local_stamp(status: os.stat_result) -> str:
     return f"{status.st_size}-{status.st_mtime_ns}"
 
 
+def stamp_of(location: str) -> str:
+    try:
+        if not urls.is_url(location):
+            return local_stamp(os.stat(location))  # noqa: PTH116 (pathlib would double the cost)
+        system, path = urls.file_system(location)
+        return urls.remote_stamp(system.info(path))
+    except CosalError:
+        raise
+    except Exception:  # loading retries the file, and reports the cause
+        return UNKNOWN_STAMP
+
+
 def printable(name: str) -> str:
     """A file name that is not UTF-8, with its odd bytes spelt as `\\xe9`."""
     return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
 
 
-def _groups_in(prefix: str, items: list[Item], marked: bool) -> Iterator[Group]:
+def _groups_in(
+    prefix: str, items: list[Item], videos: list[Item], marked: bool, frame_step: int
+) -> Iterator[Group]:
     """The groups made of one folder's files. `prefix` is what their ids start with."""
     if marked:
         items = [item for item in items if not is_our_output(item.location)]
     if items:
         items.sort(key=_BY_ID)
         yield Group(prefix[:-1] or ROOT_GROUP, tuple(items))
+    for video in videos:
+        if not (marked and is_our_output(video.location)):
+            yield video_group(video, frame_step)
+
+
+def _is_video_name(name: str) -> bool:
+    return name[0] != "." and name.lower().endswith(VIDEO_SUFFIXES)
 
 
 def _is_hidden_folder(name: str) -> bool:
@@ -58,20 +81,24 @@ class _Folder:
 
 
 class LocalFolder(Source):
-    def __init__(self, root: Path, exclude: Iterable[str] = (), outputs: bool = False) -> None:
+    def __init__(
+        self, root: Path, exclude: Iterable[str] = (), outputs: bool = False, frame_step: int = 1
+    ) -> None:
         """With `outputs`, the pictures that we wrote are listed too."""
         super().__init__(printable(str(root)))
         self._root = root
+        self._frame_step = frame_step
         self._outputs = outputs
         self._exclude = {_real_folder(path) for path in exclude if not urls.is_url(path)}
         self._marked = any((folder / MARKER).exists() for folder in (root, *root.parents))
 
     def find(self, id: str) -> Item:
-        location = f"{self._root}{os.sep}{id}"
+        file, frame = split_frame_id(id)
+        location = f"{self._root}{os.sep}{file}"
         if "\\x" in id and not Path(location).exists():
-            name = re.sub(r"\\x([89a-f][0-9a-f])", lambda m: chr(0xDC00 + int(m[1], 16)), id)
+            name = re.sub(r"\\x([89a-f][0-9a-f])", lambda m: chr(0xDC00 + int(m[1], 16)), file)
             location = f"{self._root}{os.sep}{name}"
-        return Item(id, location, "")
+        return Item(id, location, "", frame)
 
     def _groups(self) -> Iterator[Group]:
         path = str(self._root).rstrip(os.sep) + os.sep
@@ -79,12 +106,13 @@ class LocalFolder(Source):
         while stack:
             folder = stack.pop()
             try:
-                items, children = self._scan(folder)
+                items, videos, children = self._scan(folder)
             except OSError as error:
                 self._note(folder.prefix[:-1], error)
                 continue
             stack += reversed(children)
-            yield from _groups_in(folder.prefix, items, folder.marked and not self._outputs)
+            marked = folder.marked and not self._outputs
+            yield from _groups_in(folder.prefix, items, videos, marked, self._frame_step)
 
     def _why_empty(self) -> str:
         ours = f"; pictures that cosal wrote under a {MARKER} file do not count"
@@ -93,7 +121,7 @@ class LocalFolder(Source):
     def _note(self, folder: str, error: OSError) -> None:
         self.errors.append(ListingError(folder or ROOT_GROUP, urls.describe_error(error)))
 
-    def _scan(self, folder: _Folder) -> tuple[list[Item], list[_Folder]]:
+    def _scan(self, folder: _Folder) -> tuple[list[Item], list[Item], list[_Folder]]:
         items, others = [], []
         prefix = folder.prefix
         with os.scandir(folder.path) as entries:
@@ -111,13 +139,20 @@ class LocalFolder(Source):
                     stamp = UNKNOWN_STAMP
                 items.append(Item(prefix + printable(name), entry.path, stamp))
         if not others:
-            return items, []
+            return items, [], []
         names = {entry.name for entry in others}
         if _ZARR_ROOT in names and prefix and not items:
-            return [], []
+            return [], [], []
         folder.marked |= MARKER in names
-        children = (self._enter(folder, entry) for entry in sorted(others, key=_BY_NAME))
-        return items, [child for child in children if child]
+        videos, children = [], []
+        for entry in sorted(others, key=_BY_NAME):
+            if _is_video_name(entry.name) and not entry.is_dir():
+                videos.append(
+                    Item(prefix + printable(entry.name), entry.path, stamp_of(entry.path))
+                )
+            else:
+                children.append(self._enter(folder, entry))
+        return items, videos, [child for child in children if child]
 
     def _enter(self, parent: _Folder, entry: os.DirEntry[str]) -> _Folder | None:
         if _is_hidden_folder(entry.name):
@@ -147,13 +182,15 @@ def _real_folder(path: str) -> str:
 class RemoteFolder(Source):
     """A prefix on S3 or any other storage that fsspec can list."""
 
-    def __init__(self, url: str, exclude: Iterable[str]) -> None:
+    def __init__(self, url: str, exclude: Iterable[str], frame_step: int = 1) -> None:
         super().__init__(urls.redact(url))
+        self._frame_step = frame_step
         self._url = url.rstrip("/") + "/"
         self._exclude = {path.rstrip("/") + "/" for path in exclude}
 
     def find(self, id: str) -> Item:
-        return Item(id, self._url + id, "")
+        file, frame = split_frame_id(id)
+        return Item(id, self._url + file, "", frame)
 
     def _groups(self) -> Iterator[Group]:
         waiting = deque([("", False)])
@@ -173,7 +210,14 @@ class RemoteFolder(Source):
                 marked |= MARKER in entries
                 items, children = self._sort_out(prefix, entries)
                 waiting += [(child, marked) for child in children]
-                yield from _groups_in(prefix, items, marked)
+                videos = [
+                    self._item(prefix + name, entries[name])
+                    for name in sorted(filter(_is_video_name, entries))
+                ]
+                yield from _groups_in(prefix, items, videos, marked, self._frame_step)
+
+    def _item(self, id: str, info: dict[str, Any]) -> Item:
+        return Item(id, self._url + id, urls.remote_stamp(info))
 
     def _list(self, prefix: str) -> dict[str, Any]:
         """A folder's entries by name; the names of folders end with a slash."""
@@ -188,7 +232,7 @@ class RemoteFolder(Source):
 
     def _sort_out(self, prefix: str, entries: dict[str, Any]) -> tuple[list[Item], list[str]]:
         items = [
-            Item(prefix + name, self._url + prefix + name, urls.remote_stamp(info))
+            self._item(prefix + name, info)
             for name, info in entries.items()
             if name.lower().endswith(IMAGE_SUFFIXES) and name[0] != "."
         ]

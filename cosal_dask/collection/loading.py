@@ -3,8 +3,9 @@
 import os
 import stat
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +23,9 @@ from cosal_dask.collection.decoding import (
     on_white,
     shrink,
 )
+from cosal_dask.collection.folders import stamp_of
 from cosal_dask.collection.items import Item, Skipped
+from cosal_dask.collection.video import FrameReader
 from cosal_dask.errors import CosalError
 
 MAX_FILE_BYTES = 2**31
@@ -50,6 +53,8 @@ class _MissingFileError(_ReadError):
 
 
 _FAILURES = (_ReadError, UndecodableError)
+# Serves callers that ask for one frame at a time.
+_SHARED_READER = FrameReader()
 
 
 def load(items: Sequence[Item], side: int, threads: int | None = None) -> Loaded:
@@ -60,10 +65,11 @@ def load(items: Sequence[Item], side: int, threads: int | None = None) -> Loaded
     pixels = np.empty((len(items), side, side, 3), np.uint8)
     sizes = np.empty((len(items), 2), np.int32)
     failures: dict[int, Exception] = {}
+    videos = FrameReader()
 
     def attempt(index: int) -> None:
         try:
-            pixels[index], sizes[index] = _decode_item(items[index], side)
+            pixels[index], sizes[index] = _decode_item(items[index], side, videos)
             failures.pop(index, None)
         except _FAILURES as error:
             # A traceback would keep the file's bytes alive.
@@ -84,6 +90,7 @@ def load(items: Sequence[Item], side: int, threads: int | None = None) -> Loaded
         if not pending or wait is None:
             break
         time.sleep(wait)
+    videos.close()
 
     if not failures:
         return Loaded(tuple(items), pixels, sizes, [])
@@ -98,6 +105,13 @@ def load(items: Sequence[Item], side: int, threads: int | None = None) -> Loaded
 def read_image(image: Location) -> Pixels:
     """The whole picture as (height, width, 3) RGB, upright."""
     return _read_or_raise(image, None)[0]
+
+
+def frame_time(frame: Item) -> float | None:
+    """The second at which a frame is shown. It is cheap just after `read_image`."""
+    if frame.frame is None:
+        return None
+    return _SHARED_READER.time(frame.location, frame.stamp or stamp_of(frame.location), frame.frame)
 
 
 def to_working_size(image: Any, side: int) -> tuple[Pixels, Size]:
@@ -140,20 +154,26 @@ def _read_or_raise(image: Location, side: int | None) -> tuple[Pixels, Size]:
     waits = list(_retry_waits(urls.is_url(image.location)))
     while True:
         try:
-            return _decode_item(image, side)
+            return _decode_item(image, side, _SHARED_READER)
         except _FAILURES as error:
             if type(error) is not _ReadError or not waits:
                 raise CosalError(f"{urls.redact(image.location)}: {error}") from None
         time.sleep(waits.pop(0))
 
 
-def _decode_item(item: Item, side: int | None) -> tuple[Pixels, Size]:
-    return decode(_read_bytes(item.location), side)
+def _decode_item(item: Item, side: int | None, videos: FrameReader) -> tuple[Pixels, Size]:
+    location = item.location
+    with _naming_read_failures():
+        if item.frame is not None:
+            return videos.read(location, item.stamp or stamp_of(location), item.frame, side)
+        data = urls.fetch(location) if urls.is_url(location) else _read_file(location)
+    return decode(data, side)
 
 
-def _read_bytes(location: str) -> bytes:
+@contextmanager
+def _naming_read_failures() -> Iterator[None]:
     try:
-        return urls.fetch(location) if urls.is_url(location) else _read_file(location)
+        yield
     except UndecodableError:
         raise
     except Exception as error:  # each storage library has its own kinds

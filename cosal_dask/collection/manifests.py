@@ -1,7 +1,6 @@
 """A table of paths and groups as a source."""
 
 import io
-import os
 import posixpath
 import re
 import unicodedata
@@ -9,7 +8,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from itertools import groupby, islice
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -17,9 +16,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cosal_dask.collection import urls
-from cosal_dask.collection.folders import ROOT_GROUP, local_stamp
-from cosal_dask.collection.items import UNKNOWN_STAMP, Group, Item, Source
+from cosal_dask.collection.folders import ROOT_GROUP, stamp_of
+from cosal_dask.collection.items import Group, Item, Source
 from cosal_dask.collection.tables import DELIMITED_SUFFIXES, Row, read_rows
+from cosal_dask.collection.video import is_video, list_frames, split_frame_id
 from cosal_dask.errors import CosalError
 
 _SCHEMA = pa.schema([(name, pa.large_string()) for name in ("group", "id", "path")])
@@ -33,10 +33,11 @@ _DRIVE = re.compile(r"[a-zA-Z]:/")
 class Manifest(Source):
     """Rows are checked on opening, and held in Arrow columns: about 100 bytes each."""
 
-    def __init__(self, location: str, grouped: bool) -> None:
+    def __init__(self, location: str, grouped: bool, frame_step: int = 1) -> None:
         super().__init__(urls.redact(location))
         self._location = location
         self._grouped = grouped
+        self._frame_step = frame_step
         self._has_ids: bool | None = None
         if urls.is_url(location):
             self._base = location.partition("?")[0].rpartition("/")[0] + "/"
@@ -48,10 +49,11 @@ class Manifest(Source):
             raise CosalError(f"manifest {self.name}: {error}") from None
 
     def find(self, id: str) -> Item:
-        return Item(id, self._locate(self._path(id)), "")
+        file, frame = (id, None) if id in self._paths_by_id else split_frame_id(id)
+        return Item(id, self._locate(self._path(file)), "", frame)
 
     def path_of(self, id: str) -> str:
-        return urls.redact(self._path(id))
+        return urls.redact(self._path(id)) if self.find(id).frame is None else id
 
     def _path(self, id: str) -> str:
         if id not in self._paths_by_id:
@@ -121,7 +123,13 @@ class Manifest(Source):
 
     def _groups(self) -> Iterator[Group]:
         for name, pairs in groupby(self._stamped_items(), key=itemgetter(0)):
-            yield Group(name, tuple(item for _, item in pairs))
+            files = [item for _, item in pairs]
+            pictures = [file for file in files if not is_video(file.location)]
+            if len(pictures) < len(files):
+                videos = (file for file in files if is_video(file.location))
+                frames = [item for file in videos for item in list_frames(file, self._frame_step)]
+                files = sorted(pictures + frames, key=attrgetter("id"))
+            yield Group(name, tuple(files), video=not pictures)
 
     def _stamped_items(self) -> Iterator[tuple[str, Item]]:
         rows = (next(repeats) for _, repeats in groupby(self._rows(), key=itemgetter(0, 1)))
@@ -129,7 +137,7 @@ class Manifest(Source):
             while batch := list(islice(rows, _STAMP_BATCH_ROWS)):
                 locations = [self._locate(path) for _, _, path in batch]
                 remote = any(map(urls.is_url, locations))
-                stamps = pool.map(_stamp, locations) if remote else map(_stamp, locations)
+                stamps = pool.map(stamp_of, locations) if remote else map(stamp_of, locations)
                 for (group, id, _), location, stamp in zip(batch, locations, stamps, strict=True):
                     yield group, Item(id, location, stamp)
 
@@ -152,15 +160,3 @@ def _check_spelling(groups: list[str]) -> None:
                 f"the groups '{other}' and '{group}' differ only in letter case or width; spell "
                 "them alike, or keep them apart in a JSON Lines or Parquet manifest"
             )
-
-
-def _stamp(location: str) -> str:
-    try:
-        if not urls.is_url(location):
-            return local_stamp(os.stat(location))  # noqa: PTH116 (pathlib would double the cost)
-        system, path = urls.file_system(location)
-        return urls.remote_stamp(system.info(path))
-    except CosalError:
-        raise
-    except Exception:  # loading retries the file, and reports the cause
-        return UNKNOWN_STAMP

@@ -7,7 +7,7 @@ marker file says in which folder trees it is worth looking.
 import secrets
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -21,6 +21,7 @@ MARKER = ".cosal-output"
 _SIGNATURE = b"tEXtSoftware\0cosal-dask"
 _CHUNK = (len(_SIGNATURE) - 4).to_bytes(4) + _SIGNATURE + zlib.crc32(_SIGNATURE).to_bytes(4)
 _PNG_HEADER_BYTES = 33
+VIDEO_SIGNATURE = "made by cosal-dask"  # the comment in an MP4 file
 # The fastest to write, and the smallest too for maps that were scaled up.
 _PNG_OPTIONS = (
     *(cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_UP),
@@ -58,6 +59,8 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 
 def is_our_output(location: str) -> bool:
+    if location.endswith(".mp4"):
+        return _is_our_video(location)
     if not location.endswith(".png"):
         return False
     length = _PNG_HEADER_BYTES + len(_CHUNK)
@@ -68,4 +71,14 @@ def is_our_output(location: str) -> bool:
         with Path(location).open("rb", buffering=0) as file:
             return file.read(length).endswith(_CHUNK)
     except OSError:
+        return False
+
+
+def _is_our_video(location: str) -> bool:
+    from cosal_dask.collection.containers import Container
+
+    try:
+        with closing(Container(location)) as container:
+            return container.comment == VIDEO_SIGNATURE
+    except Exception:  # listing it reports the cause
         return False

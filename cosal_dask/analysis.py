@@ -1,23 +1,29 @@
 """Groups of decoded images in; maps, masks and descriptors out."""
 
 import hashlib
+import threading
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.kernels import Backend, Device, load_backend
+from cosal_dask.collection import Item, frame_numbers
+from cosal_dask.kernels import Array, Backend, Device, load_backend
 from cosal_dask.retrieval.descriptors import describe
 from cosal_dask.saliency.batch import Batch
 from cosal_dask.saliency.methods import load_method
+from cosal_dask.saliency.motion import is_continuous
 from cosal_dask.saliency.scaling import as_bytes
 from cosal_dask.saliency.segmentation import segment
+from cosal_dask.saliency.video import Clip, follow_object
 from cosal_dask.settings import Settings
 
 Images = NDArray[np.uint8]
 Arrays = dict[str, NDArray[Any]]
+Times = NDArray[np.float64]  # numbers that put a video's frames in order
 
 CHUNK = 256  # the most images of one group that are analysed together
 SAMPLE = 48  # the most images that a group's model is fitted on
@@ -33,9 +39,22 @@ def check_available(settings: Settings) -> str:
     return semantic.check_available(settings)
 
 
-def sample_indices(count: int) -> list[int]:
-    """The images that stand for a group of `count`, evenly spaced."""
+def video_times(items: Sequence[Item], images: Images) -> Times | None:
+    """The order of a loaded group, or of a large group's sample, if it is a video."""
+    times = frame_numbers(items) if len(items) > 1 else None
+    if times is None or items[0].frame is not None:
+        return times
+    order = np.argsort(times)
+    gaps = np.diff(times[order])
+    follows = np.r_[False, gaps <= np.median(gaps)]
+    return times if is_continuous([images[i] for i in order], follows) else None
+
+
+def sample_indices(count: int, in_pairs: bool = False) -> list[int]:
+    """The images that stand for a group of `count`, evenly spaced. Pairs of frames show motion."""
     taken = min(count, SAMPLE)
+    if in_pairs and count > 2 * SAMPLE:
+        return [first + i for first in sample_indices(count)[::2] for i in (0, 1)]
     return [(2 * i + 1) * count // (2 * taken) for i in range(taken)]
 
 
@@ -58,7 +77,7 @@ class _Unit:
     keys: NDArray[np.uint64]
     references: int
     wanted: NDArray[np.intp]  # the rows to return, in the caller's order
-    video: bool
+    clip: Clip | None
 
 
 class Analyser:
@@ -70,23 +89,28 @@ class Analyser:
         self.settings = settings
         self.backend = backend or load_backend(device)
         self._method = load_method(settings, self.backend.device)
+        # Threads take turns on a GPU, while the others order, copy, read or write.
+        self._turn = threading.Lock() if self.backend.device == "cuda" else nullcontext()
 
     def analyse(
-        self, groups: Sequence[Images], video: Sequence[bool] | None = None
+        self, groups: Sequence[Images], video: Sequence[Times | None] | None = None
     ) -> list[Arrays]:
         """Whole groups, each (m, side, side, 3) with 1 <= m <= CHUNK."""
         units = []
-        for images, is_video in zip(groups, video or [False] * len(groups), strict=True):
+        for images, times in zip(groups, video or [None] * len(groups), strict=True):
             # Copies of one picture are one piece of evidence, and get one result.
             keys, first, rows = np.unique(content_keys(images), True, True)
-            units.append(_Unit(images[first], keys, min(len(keys), SAMPLE), rows, is_video))
+            clip = None if times is None else Clip.whole(rows[np.argsort(times)])
+            units.append(_Unit(images[first], keys, min(len(keys), SAMPLE), rows, clip))
         return self._in_batches(units)
 
-    def analyse_chunk(self, images: Images, sample: Images, video: bool = False) -> Arrays:
+    def analyse_chunk(self, images: Images, sample: Images, video: Times | None = None) -> Arrays:
         """Up to CHUNK images of a larger group, whose images at `sample_indices` are `sample`."""
-        joined = np.concatenate([sample[content_order(sample)], images])
+        order = content_order(sample)
+        joined = np.concatenate([sample[order], images])
         rows = np.arange(len(sample), len(joined))
-        unit = _Unit(joined, content_keys(joined), len(sample), rows, video)
+        clip = None if video is None else Clip.chunk(np.argsort(order), rows[np.argsort(video)])
+        unit = _Unit(joined, content_keys(joined), len(sample), rows, clip)
         return self._in_batches([unit])[0]
 
     def _in_batches(self, units: list[_Unit]) -> list[Arrays]:
@@ -108,26 +132,33 @@ class Analyser:
         return results
 
     def _one_batch(self, units: list[_Unit]) -> list[Arrays]:
-        backend = self.backend
-        batch = Batch(
-            backend,
-            backend.to_device(np.concatenate([unit.images for unit in units])),
-            np.array([len(unit.images) for unit in units]),
-            np.array([unit.references for unit in units]),
-            np.concatenate([unit.keys for unit in units]),
-        )
+        backend, images = self.backend, np.concatenate([unit.images for unit in units])
+        sizes = np.array([len(unit.images) for unit in units])
+        references = np.array([unit.references for unit in units])
+        keys = np.concatenate([unit.keys for unit in units])
+        with self._turn:
+            batch = Batch(backend, backend.to_device(images), sizes, references, keys)
+            arrays = {
+                name: backend.to_host(array) for name, array in self.on_device(batch, units).items()
+            }
+        return [
+            {name: array[start + unit.wanted] for name, array in arrays.items()}
+            for unit, start in zip(units, batch.starts, strict=True)
+        ]
+
+    def on_device(self, batch: Batch, units: Sequence[_Unit] = ()) -> dict[str, Array]:
+        """Every stage, with nothing copied to the host."""
         found = self._method(batch)
-        masks = segment(backend, batch.images, found.maps, self.settings.smoothness)
+        for unit, start in zip(units, batch.starts, strict=False):
+            if unit.clip and self.settings.method in ("fused", "semantic"):
+                learned = self.settings.method == "semantic"
+                follow_object(self.backend, unit.images, unit.clip, found, start, learned)
+        masks = segment(self.backend, batch.images, found.maps, self.settings.smoothness)
         if self.settings.method == "semantic":
             masks &= (found.presence >= 0.5)[:, None, None]
-        arrays = {
+        return {
             "maps": as_bytes(found.maps),
             "masks": masks.astype(np.uint8),
             "presence": found.presence,
-            **describe(backend, batch.images, found, masks),
+            **describe(self.backend, batch.images, found, masks),
         }
-        on_host = {name: backend.to_host(array) for name, array in arrays.items()}
-        return [
-            {name: array[start + unit.wanted] for name, array in on_host.items()}
-            for unit, start in zip(units, batch.starts, strict=True)
-        ]

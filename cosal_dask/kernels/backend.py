@@ -105,7 +105,7 @@ class Backend(ABC):
         return result
 
     def slic_assign(self, lab: Array, centres: Array, grid: int, position_weight: float) -> Array:
-        """SLIC's step: label each pixel of (n, 3, s, s) with the nearest centre (L, a, b, y, x, ...).
+        """SLIC's step: label pixels (n, 3, s, s) with the nearest centre (L, a, b, y, x, ...).
 
         The candidates are the centres seeded in its own and the eight adjacent grid cells.
         """

@@ -18,7 +18,7 @@ from cosal_dask.saliency.words import word_histograms
 Part = Literal["cluster", "boundary", "centre", "simrank", "pooling", "refinement"]
 
 CENTRE_SIGMA = 0.33  # as a share of the side
-EVIDENCE_FLOOR = 0.2  # what a region keeps when one kind of group evidence is against it
+EVIDENCE_FLOOR = 0.3  # what a region keeps when one kind of group evidence is against it
 RARE_WORD = 0.01  # words that cover less of the group than this are not trusted
 
 

@@ -1,0 +1,62 @@
+"""What each part of `fused` adds, and what SimRank adds to its prior: max-F by the yardstick.
+
+    python benchmarks/ablation.py SHARED
+
+SHARED holds yardstick/score.py and data/.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import get_args
+from unittest import mock
+
+import cv2
+from pasted_pairs import make_pairs
+
+from cosal_dask.analysis import Analyser
+from cosal_dask.collection import load, open_source
+from cosal_dask.saliency import fusion, methods
+from cosal_dask.settings import Settings
+
+
+def variants():
+    yield "`fused`", Analyser(Settings())
+    for part in get_args(fusion.Part):
+        with mock.patch.object(
+            methods, "fused_saliency", partial(fusion.fused_saliency, without=[part])
+        ):
+            analyser = Analyser(Settings())
+        yield f"`fused` without {part}", analyser
+    yield "`fused` without texture", Analyser(Settings(texture_weight=0))
+    yield "`simrank`", Analyser(Settings(method="simrank"))
+    yield "`cluster`, its prior", Analyser(Settings(method="cluster"))
+    yield "`simrank` with no prior", Analyser(Settings(method="simrank", simrank_prior=False))
+
+
+def max_f(analyser, groups, masks, script):
+    with tempfile.TemporaryDirectory() as maps:
+        for group, found in zip(groups, analyser.analyse([g.pixels for g in groups]), strict=True):
+            for item, values in zip(group.items, found["maps"], strict=True):
+                target = Path(maps, item.id).with_suffix(".png")
+                target.parent.mkdir(exist_ok=True)
+                cv2.imwrite(str(target), values)
+        return subprocess.check_output([sys.executable, script, maps, masks], text=True).split()[1]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shared", type=Path)
+    shared = parser.parse_args().shared
+    with tempfile.TemporaryDirectory() as pasted:
+        make_pairs(shared / "data", Path(pasted))
+        sets = [*(shared / "data" / name for name in ("icoseg", "msrc", "voc")), Path(pasted)]
+        loaded = {s: [load(g.items, 128) for g in open_source(s / "images").groups()] for s in sets}
+        print("| Variant | icoseg | msrc | voc | Pasted pairs |\n|---|---|---|---|---|")
+        for name, analyser in variants():
+            script = shared / "yardstick/score.py"
+            scores = (max_f(analyser, groups, s / "masks", script) for s, groups in loaded.items())
+            print(f"| {name} | {' | '.join(scores)} |", flush=True)

@@ -1,0 +1,101 @@
+"""The per-image layer: how much each place looks like an object, whatever the group."""
+
+import math
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cosal_dask.saliency.semantic.backbone import Backbone, Tokens
+from cosal_dask.saliency.semantic.files import HEAD_FILE
+
+COARSE_SIDE = 64
+WIDTH = 48
+SAME_MODEL = 0.9999  # the cosine between signatures
+
+
+def as_grid(patches: Tensor) -> Tensor:
+    """From (n, p, c) to (n, c, side, side)."""
+    side = math.isqrt(patches.shape[1])
+    return patches.unflatten(1, (side, side)).permute(0, 3, 1, 2)
+
+
+def resized(planes: Tensor, side: int) -> Tensor:
+    return functional.interpolate(planes, side, mode="bilinear")
+
+
+def log_attention(attention: Tensor) -> Tensor:
+    """Zero where attention is as it would be if spread evenly over the last axis."""
+    return (attention / attention.mean(-1, keepdim=True).clamp(min=1e-12) + 0.05).log()
+
+
+class FittedHead(nn.Module):
+    """Logits for 4 x 4 cells of each patch, and the statistics of patches in everyday photos.
+
+    It reads the middle layers. The last one would tie it to the classes it was fitted on.
+    """
+
+    signature: Tensor
+    mean: Tensor
+    whitening: Tensor
+
+    def __init__(self, dimensions: int = 384, attention_maps: int = 72) -> None:
+        super().__init__()
+        self.embed = nn.Conv2d(3 * dimensions + attention_maps, WIDTH, 1)
+        self.near = nn.Conv2d(WIDTH, WIDTH, 3, padding=1, groups=WIDTH)
+        self.mix = nn.Conv2d(3 * WIDTH, WIDTH, 1)
+        self.spread = nn.Sequential(
+            nn.Conv2d(WIDTH, WIDTH, 3, padding=1, groups=WIDTH), nn.Conv2d(WIDTH, WIDTH, 1)
+        )
+        self.cells = nn.Sequential(nn.Conv2d(WIDTH, 16, 1), nn.PixelShuffle(4))
+        self.register_buffer("signature", torch.zeros(dimensions))
+        self.register_buffer("mean", torch.zeros(dimensions))
+        self.register_buffer("whitening", torch.eye(dimensions))
+
+    @staticmethod
+    def inputs(tokens: Tokens) -> Tensor:
+        attention = log_attention(tokens.attention).flatten(1, 2).mT
+        return as_grid(torch.cat([tokens.middle.float(), attention], -1))
+
+    def logits(self, inputs: Tensor) -> Tensor:
+        state = functional.gelu(self.embed(inputs))
+        scene = state.mean((2, 3), keepdim=True).expand_as(state)
+        state = state + functional.gelu(self.mix(torch.cat([state, self.near(state), scene], 1)))
+        logits: Tensor = self.cells(state + functional.gelu(self.spread(state)))
+        return logits
+
+    def forward(self, tokens: Tokens) -> Tensor:
+        """(n, 1, COARSE_SIDE, COARSE_SIDE) logits."""
+        return self.logits(self.inputs(tokens))
+
+
+class AttentionHead(nn.Module):
+    """For any other backbone, and fitted to none: class attention, shared among like patches."""
+
+    mean: Tensor
+    whitening: Tensor
+
+    def __init__(self, dimensions: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(dimensions))
+        self.register_buffer("whitening", torch.eye(dimensions))
+
+    def forward(self, tokens: Tokens) -> Tensor:
+        attended = log_attention(tokens.attention[:, -1].mean(1))[..., None]
+        patches = functional.normalize(tokens.patches - tokens.patches.mean(1, True), dim=-1)
+        shared = (patches @ patches.mT * 10).softmax(-1) @ attended
+        middle = (shared.amax(1, True) + shared.amin(1, True)) / 2
+        return resized(as_grid(6 * (shared - middle)), COARSE_SIDE)
+
+
+def load_head(backbone: Backbone) -> FittedHead | AttentionHead:
+    """The shipped head if it was fitted on this very backbone."""
+    fitted, signature = FittedHead(), backbone.signature()
+    fitted.load_state_dict(load_file(HEAD_FILE))
+    if (
+        signature.shape == fitted.signature.shape
+        and functional.cosine_similarity(signature, fitted.signature, 0) > SAME_MODEL
+    ):
+        return fitted
+    return AttentionHead(len(signature))

@@ -58,7 +58,9 @@ def run(
 
 def run_job(job: Job, client: "Client | None" = None, progress: bool = True) -> Summary:
     files = open_files(job.store)
-    source = open_source(job.source, [files.location], grouped=job.group_by == "folder")
+    source = open_source(
+        job.source, [files.location], job.group_by == "folder", job.settings.frame_step
+    )
     summary = Summary(source.name, files.name, job.settings.method)
     check_destination(files)
     model = check_available(job.settings) or ""

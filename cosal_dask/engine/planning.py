@@ -18,9 +18,12 @@ _BUNDLE_IMAGES = 2048
 
 def each_alone(groups: Iterable[Group]) -> Iterator[Group]:
     """Every image as a group of its own, named by its id."""
+    seen = set()  # a manifest may name an image in several groups
     for group in groups:
         for item in group.items:
-            yield Group(item.id, (item,))
+            if item.id not in seen:
+                seen.add(item.id)
+                yield Group(item.id, (item,))
 
 
 class Backlog:

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 import numpy as np
 from distributed.metrics import context_meter
 
-from cosal_dask.analysis import CHUNK, Arrays
-from cosal_dask.collection import Item, Loaded
+from cosal_dask.analysis import CHUNK, Arrays, video_times
+from cosal_dask.collection import Item, Loaded, frame_numbers
 from cosal_dask.engine import worker
 from cosal_dask.engine.reading import Reader, split
 from cosal_dask.engine.work import Receipt, Task
@@ -63,8 +63,9 @@ class _PartMaker:
         shares = dict(zip(batch, split(loaded, list(batch.values())), strict=True))
         usable = [label for label, share in shares.items() if share.items]
         with self._analysing():
+            times = {key: video_times(shares[key].items, shares[key].pixels) for key in usable}
             found = self._analyser.analyse(
-                [shares[label].pixels for label in usable], [label.video for label in usable]
+                [shares[label].pixels for label in usable], list(times.values())
             )
         results = dict(zip(usable, found, strict=True))
         with self._stage("distances"):
@@ -73,11 +74,14 @@ class _PartMaker:
             for label, share in shares.items():
                 if label in results:
                     self._append(share, results[label])
-                self._part.end_piece(label, distances.get(label), share.skipped)
+                judged = label._replace(video=label.video or times.get(label) is not None)
+                self._part.end_piece(judged, distances.get(label), share.skipped)
 
     def _add_large_group(self, label: Label, items: list[Item], sample: list[Item]) -> None:
         """One chunk at a time, so that memory does not grow with the group."""
-        standing = self._read(sample)
+        standing = worker.sample_for(self._brief, label, lambda: self._read(sample))
+        if video_times(standing.items, standing.pixels) is not None:
+            label = label._replace(video=True)
         # Results fitted without a file that may yet be read are to be computed again.
         skipped = {skip.id: skip for skip in standing.skipped if skip.retry}
         descriptors = []
@@ -86,11 +90,12 @@ class _PartMaker:
             skipped |= {skip.id: skip for skip in chunk.skipped}
             if not chunk.items:
                 continue
+            times = frame_numbers(chunk.items) if label.video else None
             with self._analysing():
                 if standing.items:
-                    found = self._analyser.analyse_chunk(chunk.pixels, standing.pixels, label.video)
+                    found = self._analyser.analyse_chunk(chunk.pixels, standing.pixels, times)
                 else:
-                    (found,) = self._analyser.analyse([chunk.pixels], [label.video])
+                    (found,) = self._analyser.analyse([chunk.pixels], [times])
             with self._stage("write"):
                 self._append(chunk, found)
             if label.pieces == 1:
@@ -108,12 +113,7 @@ class _PartMaker:
 
     @contextmanager
     def _analysing(self) -> Iterator[None]:
-        brief = self._brief
-        with (
-            worker.turn_on_device(brief),
-            worker.restarting_if_stuck(brief),
-            self._stage("analyse"),
-        ):
+        with worker.restarting_if_stuck(self._brief), self._stage("analyse"):
             yield
 
     @contextmanager

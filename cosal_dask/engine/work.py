@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cosal_dask.analysis import CHUNK, sample_indices
-from cosal_dask.collection import Group, Item
+from cosal_dask.collection import Group, Item, frame_numbers
 from cosal_dask.kernels import Device
 from cosal_dask.settings import Settings
 from cosal_dask.store.parts import DENSE_LIMIT, Label, Piece
@@ -29,7 +29,8 @@ class Work(NamedTuple):
 
 def divide(group: Group, fingerprint: int) -> Iterator[Work]:
     items, count = group.items, len(group.items)
-    sample = _plain([items[i] for i in sample_indices(count)] if count > CHUNK else [])
+    standing = sample_indices(count, frame_numbers(items) is not None) if count > CHUNK else []
+    sample = _plain([items[i] for i in standing])
     step = count if count <= DENSE_LIMIT else PIECE_IMAGES
     starts = range(0, count, step)
     for number, start in enumerate(starts):

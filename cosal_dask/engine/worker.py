@@ -4,23 +4,25 @@ import logging
 import os
 import socket
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 
 from dask.system import CPU_COUNT
 
 from cosal_dask import __version__
 from cosal_dask.analysis import Analyser
+from cosal_dask.collection import Loaded
 from cosal_dask.engine.work import Brief
 from cosal_dask.errors import CosalError
 from cosal_dask.kernels import Device, DeviceLostError
 from cosal_dask.settings import Settings
+from cosal_dask.store.parts import Label
 
 STUCK_SECONDS = 3600  # for one batch, which takes a minute at the very most
 
 _loading = threading.Lock()
-_gpu = threading.Lock()
+_last_sample: dict[tuple[str, str, int], Loaded] = {}
 
 
 def analyser_for(brief: Brief) -> Analyser:
@@ -39,14 +41,20 @@ def _load(settings: Settings, device: Device) -> Analyser:
     return Analyser(settings, device)
 
 
+def sample_for(brief: Brief, label: Label, read: Callable[[], Loaded]) -> Loaded:
+    """A huge group's tasks share one sample, which in a video takes long to seek."""
+    key = brief.store, label.group, label.fingerprint
+    if (sample := _last_sample.get(key)) is None:
+        sample = read()
+        _last_sample.clear()
+        if not sample.skipped:
+            _last_sample[key] = sample
+    return sample
+
+
 def decoding_threads(brief: Brief) -> int | None:
     """A CPU worker has one core; a GPU worker needs its share of all of them to be kept fed."""
     return max(CPU_COUNT // brief.workers_per_host, 1) if brief.device == "cuda" else None
-
-
-def turn_on_device(brief: Brief) -> AbstractContextManager[object]:
-    """A GPU worker's tasks take turns to compute, while the others read or write."""
-    return _gpu if brief.device == "cuda" else nullcontext()
 
 
 @contextmanager

@@ -64,7 +64,7 @@ class StoreWriter:
             self._applied[recipe.key] = len(self._log.changes.get(recipe.key, []))
             self._unsaved.add(recipe.key)
         index = self._index(self.recipe.key, intact)
-        self.images_before = int(index.rows["images"].sum())
+        self.images_before = self._saved_images = int(index.rows["images"].sum())
         self._unseen = self._fingerprints(index)
         self._leftovers = self._find_leftovers()
 
@@ -83,7 +83,7 @@ class StoreWriter:
 
     def leftover(self, label: Label) -> Piece | None:
         """This very piece, if a run that did not finish left it behind."""
-        return self._leftovers.pop(label, None)
+        return self._leftovers.pop(label.identity, None)
 
     def publish(self, pieces: Iterable[Piece]) -> Change:
         """Make whole groups visible, unless that would lose images to a passing fault."""
@@ -164,6 +164,7 @@ class StoreWriter:
             # Loading them again lets go of the changes, and of the ids' hashes.
             self._indexes = {key: self._log.index(key) for key in self._keys()}
             self._applied, self._unsaved_images = {}, 0
+            self._saved_images = int(self._indexes[self.recipe.key].rows["images"].sum())
 
     def _save_indexes(self) -> dict[str, str]:
         """Save each index that has changed, and return the folders of all."""
@@ -185,8 +186,7 @@ class StoreWriter:
         log.append({self.recipe.key: change})
         self._unsaved_images += sum(piece.images for piece in change.pieces)
         # Growing the interval with the store keeps the total cost linear.
-        stored = int(self._indexes[self.recipe.key].rows["images"].sum())
-        is_long = self._unsaved_images > max(CHECKPOINT_IMAGES, stored // 4)
+        is_long = self._unsaved_images > max(CHECKPOINT_IMAGES, self._saved_images // 4)
         if is_long or log.last - log.base >= CHECKPOINT_ENTRIES:
             self.checkpoint()
 
@@ -218,11 +218,11 @@ class StoreWriter:
         known.update(dict.fromkeys(chain(stale, known if self._redo_all else ()), _STALE))
         return known
 
-    def _find_leftovers(self) -> dict[Label, Piece]:
+    def _find_leftovers(self) -> dict[tuple[str, int, int], Piece]:
         used = set().union(*(index.parts() for index in self._indexes.values()))
         parts = [p for p in self._unretired_parts() - used if part_folder(p) not in self._damaged]
         pieces = [] if self._redo_all else read_pieces(self.files, parts, self.recipe.key)
-        return {p.label: p for p in pieces if not any(retry for _, _, retry in p.skipped)}
+        return {p.label.identity: p for p in pieces if not any(retry for *_, retry in p.skipped)}
 
     def _holds_any(self, group: str, ids: set[str]) -> bool:
         index = self._indexes[self.recipe.key]

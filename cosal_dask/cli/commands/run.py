@@ -30,6 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         default=[],
         help="one of the method's settings, such as smoothness=1 or frame_step=5",
     )
+    add("--frame-step", type=int, metavar="N", help="take every N-th frame of a video; default: 1")
     add("--group-by", choices=["folder", "none", "similarity"], help="default: folder")
     add_cluster_arguments(parser)
     switch = BooleanOptionalAction

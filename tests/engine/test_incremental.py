@@ -1,0 +1,149 @@
+"""Later runs on one store: changes, other settings, pruning and repair."""
+
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+import cosal_dask as cd
+from cosal_dask import settings
+from cosal_dask.engine import dispatch
+from cosal_dask.store.verification import verify
+from cosal_dask.store.writer import StoreWriter
+from tests.engine.photos import add_photo, assert_same, contents, run
+
+
+@pytest.fixture
+def stored(photos, store, client):
+    run(photos, store, client)
+    return contents(store)
+
+
+def test_only_new_and_changed_groups_are_computed(photos, store, client, stored, undisturbed):
+    summary = run(photos, store, None)
+    assert (summary.images, summary.groups_unchanged, summary.workers) == (0, 5, 0)
+    add_photo(next(photos.glob("a/*")), seed=1)
+    next(photos.glob("b/*")).unlink()
+    add_photo(photos / "new/one.png")
+    summary = run(photos, store, client)
+    assert (summary.groups, summary.images, summary.groups_unchanged) == (3, 3 + 1 + 1, 3)
+    assert_same(store, undisturbed(photos))
+
+
+def test_a_vanished_group_is_kept_until_it_is_pruned(photos, store, client, stored):
+    shutil.rmtree(photos / "b")
+    summary = run(photos, store, client)
+    assert (summary.gone, summary.exit_status) == (["b"], 0)
+    reader = cd.open_store(store)
+    summary = run(photos, store, client, prune=True)
+    assert (summary.gone, summary.groups_pruned) == ([], 1)
+    np.testing.assert_array_equal(reader.read("b")["maps"], stored.pop("b")["maps"])
+    np.testing.assert_equal(contents(store), stored)
+
+
+def test_pruning_much_must_be_forced_and_then_frees_space(photos, store, client, stored):
+    def size():
+        return sum(path.stat().st_size for path in store.glob("parts/*/maps/c*"))
+
+    before = size()
+    for group in "abc":
+        shutil.rmtree(photos / group)
+    summary = run(photos, store, client, prune=True, keep_hours=0)
+    assert summary.exit_status == 1
+    assert "8 of the 12 stored images" in summary.undone[0]
+    np.testing.assert_equal(contents(store), stored)
+    summary = run(photos, store, client, prune=True, force=True, keep_hours=0)
+    assert (summary.groups_pruned, summary.parts_freed, summary.exit_status) == (3, 1, 0)
+    assert size() < before / 2
+    np.testing.assert_equal(contents(store), {group: stored[group] for group in "de"})
+
+
+def test_an_empty_or_unlistable_source_deletes_nothing(photos, store, client, stored):
+    forced = {"prune": True, "force": True, "keep_hours": 0}
+    shutil.rmtree(photos / "a")
+    (photos / "a").symlink_to(photos.parent / "not mounted")
+    summary = run(photos, store, client, **forced)
+    assert (summary.exit_status, summary.listing_errors[0]["folder"]) == (3, "a")
+    shutil.rmtree(photos)
+    photos.mkdir()
+    with pytest.raises(cd.CosalError, match="no images found"):
+        run(photos, store, client, **forced)
+    np.testing.assert_equal(contents(store), stored)
+
+
+def test_other_settings_are_refused_by_name(photos, store, client, stored):
+    with pytest.raises(cd.CosalError, match=r"method cluster, not single.*--overwrite"):
+        run(photos, store, client, "single")
+    with pytest.raises(
+        cd.CosalError, match=r"smoothness [\d.]+, not 7.0; group_by folder, not none"
+    ):
+        run(photos, store, client, smoothness=7, group_by="none")
+    assert len(cd.open_store(store).runs()) == 1
+
+
+def test_an_overwrite_shows_nothing_until_it_is_whole_and_resumes(
+    photos, store, client, stored, undisturbed, monkeypatch
+):
+    publish, published = StoreWriter.publish, []
+
+    def publish_then_stop(writer, pieces):
+        change = publish(writer, pieces[:1])
+        published.extend(change.pieces)
+        if published:
+            raise KeyboardInterrupt
+        return change
+
+    monkeypatch.setitem(dispatch.MOST_IMAGES, "cpu", 1)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(StoreWriter, "publish", publish_then_stop)
+        run(photos, store, client, "single", overwrite=True)
+    reader = cd.open_store(store)
+    assert (reader.settings.method, reader.runs()[-1]["state"]) == ("cluster", "interrupted")
+    np.testing.assert_equal(contents(store), stored)
+
+    assert run(photos, store, client, "single", overwrite=True).groups_unchanged == 1
+    assert cd.open_store(store).settings.method == "single"
+    assert_same(store, undisturbed(photos, method="single"))
+    np.testing.assert_array_equal(reader.read("a")["maps"], stored["a"]["maps"])
+    run(photos, store, client, "cluster", overwrite=True)
+    np.testing.assert_equal(contents(store), stored)
+
+
+def test_an_overwrite_gives_up_vanished_groups_only_with_prune(photos, store, client, stored):
+    shutil.rmtree(photos / "b")
+    summary = run(photos, store, client, "single", overwrite=True)
+    assert summary.exit_status == 1
+    assert "2 of the 12 stored images" in summary.undone[0]
+    np.testing.assert_equal(contents(store), stored)
+    summary = run(photos, store, client, "single", overwrite=True, prune=True)
+    assert (summary.exit_status, summary.images) == (0, 0)
+    assert cd.open_store(store).groups == list("acde")
+
+
+def test_an_overwrite_may_regroup_or_just_compute_again(photos, store, client, stored):
+    assert run(photos, store, client, overwrite=True).images == 12
+    assert run(photos, store, client, group_by="none", overwrite=True).exit_status == 0
+    assert len(cd.open_store(store).groups) == 12
+
+
+def test_a_new_revision_of_the_method_replaces_everything(
+    photos, store, client, stored, monkeypatch
+):
+    before = cd.open_store(store).version
+    monkeypatch.setitem(settings.REVISIONS, "cluster", 99)
+    assert run(photos, store, client).images == 12
+    assert cd.open_store(store).version != before
+
+
+def test_the_run_after_verify_repairs_the_damage(photos, store, client, stored):
+    add_photo(photos / "z/one.png")
+    (shard,) = store.glob("parts/*/masks/c*")
+    run(photos, store, client)
+    before = contents(store)
+    os.truncate(shard, 10)
+    assert verify(store).groups == list("abcde")
+    summary = run(photos, store, client)
+    assert (summary.images, summary.images_unchanged) == (12, 1)
+    np.testing.assert_equal(contents(store), before)
+    assert not verify(store).faults

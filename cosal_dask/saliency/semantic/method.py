@@ -39,7 +39,7 @@ class Semantic:
         runtime, share = self.runtime, batch.backend.xp.from_dlpack
         with runtime.guard():
             images = torch.from_dlpack(batch.images)
-            token, patches, objectness = self._encode_batch(images, batch)
+            token, attended, patches, objectness = self._encode_batch(images, batch)
             groups = Groups(
                 torch.as_tensor(batch.group, device=runtime.device),
                 torch.as_tensor(batch.is_reference, device=runtime.device)[:, None].float(),
@@ -47,18 +47,17 @@ class Semantic:
             )
             whitened = Patches(patches, self.head.mean, self.head.whitening)
             match, presence = find_consensus(whitened, objectness, groups)
-            maps, inside, outside = runtime.in_slabs(
-                self._draw, images, patches, gate(objectness, match)
-            )
+            maps, inside = runtime.in_slabs(self._draw, images, patches, gate(objectness, match))
             maps *= (2 * presence).clamp(max=1).square()[:, None, None]
-            embeddings = {"token": token, "object_token": inside, "background_token": outside}
+            embeddings = {"token": token, "attended_token": attended, "object_token": inside}
             return Saliency(
                 share(maps), share(presence), {name: share(x) for name, x in embeddings.items()}
             )
 
     def _encode(self, images: Tensor) -> list[Tensor]:
         tokens = self.backbone(images)
-        return [tokens.token, tokens.patches, self.head(tokens)]
+        attended = weighted_mean(tokens.patches, tokens.attention[:, -1].mean(1))
+        return [tokens.token, functional.normalize(attended), tokens.patches, self.head(tokens)]
 
     def _encode_batch(self, images: Tensor, batch: Batch) -> list[Tensor]:
         """The chunks of a huge group start with the same references: encode those once."""
@@ -72,9 +71,8 @@ class Semantic:
         return [torch.cat(pair) for pair in zip(known[1:], rest, strict=True)]
 
     def _draw(self, images: Tensor, patches: Tensor, coarse: Tensor) -> list[Tensor]:
-        """The maps, and the mean tokens inside and outside them."""
+        """The maps, and the mean tokens inside them."""
         cues = pixel_cues(images, coarse).to(self.runtime.precision)
         maps = self.refiner(cues).float().sigmoid()
         cover = functional.adaptive_avg_pool2d(maps, as_grid(patches).shape[-1]).flatten(1)
-        pooled = [weighted_mean(patches, weights) for weights in (cover, 1 - cover)]
-        return [maps[:, 0], *map(functional.normalize, pooled)]
+        return [maps[:, 0], functional.normalize(weighted_mean(patches, cover))]

@@ -18,15 +18,9 @@ import time
 import warnings
 from pathlib import Path
 
-import cv2
-import py_sod_metrics as sod
-
-from cosal_dask.evaluation import evaluate
-from cosal_dask.export import export
-
 
 def cosal(*arguments):
-    """The whole command's output, seconds and peak megabytes."""
+    """The whole command's output, seconds, CPU seconds and peak megabytes."""
     start = time.perf_counter()
     command = [sys.executable, "-m", "cosal_dask", *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
@@ -34,7 +28,8 @@ def cosal(*arguments):
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"failed: {' '.join(command)}")
-    return output, time.perf_counter() - start, usage.ru_maxrss / 1024
+    seconds = time.perf_counter() - start
+    return output, seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def prepare(data, scratch, count=None):
@@ -49,7 +44,7 @@ def prepare(data, scratch, count=None):
             for kind, file in (("images", photo), ("masks", mask)):
                 (folder / kind / group).mkdir(parents=True, exist_ok=True)
                 (folder / kind / group / file.name).symlink_to(file)
-    cosal("run", folder / "images", folder / "store.zarr")
+        cosal("run", folder / "images", folder / "store.zarr")
     return folder
 
 
@@ -63,25 +58,29 @@ def time_commands(folder, count):
     commands["report"] = ("report", store, folder / "report.html")
     for name, arguments in commands.items():
         shutil.rmtree(out, ignore_errors=True)
-        _, seconds, megabytes = cosal(*arguments)
-        print(f"{count:6} images  {name:22} {seconds:6.1f} s {megabytes:5.0f} MB", flush=True)
+        _, seconds, cpu, megabytes = cosal(*arguments)
+        print(f"{count:6} {name:22} {seconds:5.1f} s, CPU {cpu:5.1f} s, {megabytes:.0f} MB")
     print(f"The report has {(folder / 'report.html').stat().st_size / 1e6:.1f} MB")
 
 
 def compare_metrics(folder):
-    """Our whole command on one thread, start-up included, against PySODMetrics' bare loop."""
+    """CPU time of our whole command, start-up included, and of PySODMetrics' bare loop."""
+    # Imported here, since a child's peak memory starts at its parent's.
+    import cv2
+    import py_sod_metrics as sod
+
     maps, masks = folder / "maps", folder / "masks"
-    export(folder / "store.zarr", maps)
-    output, our_seconds, _ = cosal("evaluate", maps, masks, "--json", "--threads", 1)
+    cosal("export", folder / "store.zarr", maps)
+    output, _, our_seconds, _ = cosal("evaluate", maps, masks, "--json", "--threads", 1)
     cv2.setNumThreads(1)
     warnings.simplefilter("ignore")
-    start = time.perf_counter()
+    start = time.process_time()
     f, s, e, mae = sod.Fmeasure(), sod.Smeasure(), sod.Emeasure(), sod.MAE()
     for path in masks.glob("*/*.png"):
         pair = [cv2.imread(p, cv2.IMREAD_GRAYSCALE) for p in (maps / path.relative_to(masks), path)]
         for metric in (f, s, e, mae):
             metric.step(*pair)
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     theirs = {"s_measure": s.get_results()["sm"], "mae": mae.get_results()["mae"]}
     for name, found in (("f", f.get_results()["fm"]), ("e", e.get_results()["em"])):
         theirs[f"max_{name}"], theirs[f"mean_{name}"] = found["curve"].max(), found["curve"].mean()
@@ -92,9 +91,10 @@ def compare_metrics(folder):
 
 
 def compare_snapping(folder):
-    for snap in (False, True):
-        export(folder / "store.zarr", folder / "out", "masks", snap=snap)
-        print(f"snap={snap}: IoU {evaluate(folder / 'out', folder / 'masks').overall['iou']:.3f}")
+    for name, options in {"scaled": ["--no-snap"], "snapped": []}.items():
+        cosal("export", folder / "store.zarr", folder / "out", "--what", "masks", *options)
+        scores = json.loads(cosal("evaluate", folder / "out", folder / "masks", "--json")[0])
+        print(f"{name}: IoU {scores['overall']['iou']:.3f}")
 
 
 if __name__ == "__main__":

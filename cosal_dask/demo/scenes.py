@@ -77,7 +77,7 @@ def _paste(scene: Pixels, thing: Pixels, centre: Any, width: float, angle: float
 
 
 def write_collection(photos: Path, masks: Path) -> None:
-    """Each object on varied backgrounds. Two pictures a group also hold a decoy in other colours."""
+    """Each object on varied backgrounds. Two pictures a group also hold a recoloured decoy."""
     random, objects, backgrounds = np.random.default_rng(0), _objects(), _backgrounds()
     decoys = [objects["dahlia"][..., [2, 1, 0, 3]], objects["espresso"][..., [1, 0, 2, 3]]]
     outputs.mark_folder(masks)

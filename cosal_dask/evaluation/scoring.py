@@ -22,7 +22,6 @@ from cosal_dask.naming import without_extension
 from cosal_dask.parallel import thread_map
 from cosal_dask.resize import scale_mask
 from cosal_dask.results import Result, StoreLike, as_store, full_size_map, walk
-from cosal_dask.store import Store
 
 _IMAGES_PER_TASK = 16
 
@@ -147,18 +146,22 @@ def evaluate(
 
 def _list_cases(results: StoreLike) -> tuple[Iterable[_Case], Mapping[str, int]]:
     """The maps to score, and how many each group has."""
-    if isinstance(results, Store) or is_url(str(results)) or Path(results, "zarr.json").exists():
-        store = as_store(results)
-        stored = (
-            _Case(r.group, r.id, (r.name, without_extension(r.id), r.id), r)
-            for r in walk(store, ["maps", "masks"])
-        )
-        return stored, store.group_sizes
-    cases = [
-        _Case(name.rpartition("/")[0] or ROOT_GROUP, name, (name,), path)
-        for name, path in PictureFolder(results).files.items()
-    ]
-    return cases, Counter(case.group for case in cases)
+    if isinstance(results, str | os.PathLike) and not _is_store(os.fspath(results)):
+        cases = [
+            _Case(name.rpartition("/")[0] or ROOT_GROUP, name, (name,), path)
+            for name, path in PictureFolder(results).files.items()
+        ]
+        return cases, Counter(case.group for case in cases)
+    store = as_store(results)
+    stored = (
+        _Case(result.group, result.id, (result.name, without_extension(result.id)), result)
+        for result in walk(store, ["maps", "masks"])
+    )
+    return stored, store.group_sizes
+
+
+def _is_store(location: str) -> bool:
+    return is_url(location) or Path(location, "zarr.json").exists()
 
 
 def _score(

@@ -1,18 +1,23 @@
 """Folders of masks and maps, in whichever form they were saved."""
 
+import io
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from cosal_dask.collection.folders import LocalFolder
 from cosal_dask.errors import CosalError
 from cosal_dask.naming import without_extension
 
+if TYPE_CHECKING:
+    from PIL import Image
+
+_GREY_PNG = b"\x08\x00"  # bit depth and colour type, at byte 24
 _DARKEST_COLOUR = 32  # VOC's palette goes down to 64
 
 
@@ -38,8 +43,11 @@ class PictureFolder:
 
 
 def read_map(path: str) -> NDArray[np.uint8]:
-    data = np.fromfile(path, np.uint8)
-    grey = cv2.imdecode(data, cv2.IMREAD_GRAYSCALE) if data.size else None
+    return _decode_grey(Path(path).read_bytes(), path)
+
+
+def _decode_grey(data: bytes, path: str) -> NDArray[np.uint8]:
+    grey = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_GRAYSCALE) if data else None
     if grey is None:
         raise CosalError(f"{path} is not a readable picture")
     return np.asarray(grey)
@@ -47,14 +55,19 @@ def read_map(path: str) -> NDArray[np.uint8]:
 
 def read_mask(path: str) -> NDArray[np.bool_]:
     """The object's pixels: white, any colour on black, any label but 0, or what is opaque."""
+    data = Path(path).read_bytes()
+    if data.startswith(b"PNG", 1) and data.startswith(_GREY_PNG, 24):
+        return _bright(_decode_grey(data, path))
+    from PIL import Image
+
     try:
-        with Image.open(path) as picture:
+        with Image.open(io.BytesIO(data)) as picture:
             return _object_in(picture)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise CosalError(f"{path} is not a readable picture: {error}") from None
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        raise CosalError(f"{path} is not a readable picture") from None
 
 
-def _object_in(picture: Image.Image) -> NDArray[np.bool_]:
+def _object_in(picture: "Image.Image") -> NDArray[np.bool_]:
     if picture.mode in ("L", "1", "I", "I;16", "F"):
         return _bright(np.asarray(picture))
     rgba = np.asarray(picture.convert("RGBA"))

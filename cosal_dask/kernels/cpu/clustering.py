@@ -3,9 +3,7 @@
 import numpy as np
 
 from cosal_dask.kernels.backend import Array
-from cosal_dask.kernels.cpu.jit import FAR, HALF, LOG2_E, exp2, f32, kernel
-
-BLOCK = 512  # points worked on at a time, so that they stay in the first-level cache
+from cosal_dask.kernels.cpu.jit import BLOCK, FAR, HALF, LOG2_E, exp2, f32, kernel
 
 
 @kernel

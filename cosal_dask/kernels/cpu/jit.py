@@ -13,7 +13,9 @@ KERNELS: dict[str, Callable[..., None]] = {}
 # Serial, because Dask supplies the parallelism and Numba's thread pool is not thread-safe.
 _OPTIONS = {"nogil": True, "fastmath": True, "error_model": "numpy"}
 
-f32 = np.float32
+BLOCK = 512  # points worked on at a time, so that they stay in the first-level cache
+
+f32, i32 = np.float32, np.int32
 ZERO, HALF, ONE = f32(0), f32(0.5), f32(1)
 FAR = f32(1e30)
 LOG2_E = f32(np.log2(np.e))

@@ -3,25 +3,38 @@
 import numpy as np
 
 from cosal_dask.kernels.backend import Array
-from cosal_dask.kernels.cpu.jit import ZERO, f32, kernel
-from cosal_dask.kernels.tables import GABOR_RADIUS
+from cosal_dask.kernels.cpu.jit import BLOCK, ZERO, f32, i32, kernel
+from cosal_dask.kernels.tables import GABOR_RADIUS, LIGHT_LEVELS
 
 TAPS = 2 * GABOR_RADIUS + 1
 
 
 @kernel
 def lab(pixels: Array, srgb_curve: Array, lab_curve: Array, planes: Array) -> None:
+    """Table look-ups have passes of their own, so that the arithmetic between them vectorises."""
+    block = np.zeros((3, BLOCK), i32)
+    x, y, z, values = block[0], block[1], block[2], block.ravel()
     for i in range(len(pixels)):
-        rgb, light, green_red, blue_yellow = pixels[i], planes[i, 0], planes[i, 1], planes[i, 2]
-        for p in range(len(rgb)):
-            r, g, b = srgb_curve[rgb[p, 0]], srgb_curve[rgb[p, 1]], srgb_curve[rgb[p, 2]]
-            # Rows of the sRGB to XYZ matrix over the D65 white, each summing to 4096.
-            x = lab_curve[np.uint32((1777 * r + 1541 * g + 778 * b + 2048) >> 12)]
-            y = lab_curve[np.uint32((871 * r + 2929 * g + 296 * b + 2048) >> 12)]
-            z = lab_curve[np.uint32((73 * r + 448 * g + 3575 * b + 2048) >> 12)]
-            light[p] = ((116 * y + 32768) >> 16) - 16
-            green_red[p] = ((500 * (x - y) + 32768) >> 16) + 128
-            blue_yellow[p] = ((200 * (y - z) + 32768) >> 16) + 128
+        for start in range(0, pixels.shape[1], BLOCK):
+            rgb = pixels[i, start : start + BLOCK].ravel()
+            size = len(rgb) // 3
+            for p in range(size):
+                for c in range(3):
+                    block[c, p] = srgb_curve[rgb[3 * p + c]]
+            for p in range(size):
+                r, g, b = x[p], y[p], z[p]
+                # Rows of the sRGB to XYZ matrix over the D65 white, each summing to 4096.
+                x[p] = i32(1777 * r + 1541 * g + 778 * b + 2048) >> 12
+                y[p] = i32(871 * r + 2929 * g + 296 * b + 2048) >> 12
+                z[p] = i32(73 * r + 448 * g + 3575 * b + 2048) >> 12
+            for p in range(len(values)):
+                values[p] = lab_curve[min(np.uint32(values[p]), np.uint32(LIGHT_LEVELS))]
+            light, green_red = planes[i, 0, start:], planes[i, 1, start:]
+            blue_yellow = planes[i, 2, start:]
+            for p in range(size):
+                light[p] = (i32(116 * y[p] + 32768) >> 16) - 16
+                green_red[p] = (i32(500 * (x[p] - y[p]) + 32768) >> 16) + 128
+                blue_yellow[p] = (i32(200 * (y[p] - z[p]) + 32768) >> 16) + 128
 
 
 @kernel
@@ -92,10 +105,16 @@ def blur(planes: Array, blurred: Array) -> None:
 
 @kernel
 def histogram(codes: Array, weights: Array, counts: Array) -> None:
-    weighted = weights.shape[1] > 0
+    """Four distant places take turns: neighbours share a bin, and would wait for each other."""
+    quarter = codes.shape[1] // 4
     for i in range(len(codes)):
-        for p in range(codes.shape[1]):
-            counts[i, codes[i, p]] += weights[i, p] if weighted else 1
+        row, own, totals = codes[i], weights[i], counts[i]
+        for p in range(quarter):
+            for turn in range(4):
+                at = np.uint64(p + turn * quarter)
+                totals[row[at]] += own[at] if len(own) else 1
+        for p in range(4 * quarter, len(row)):
+            totals[row[p]] += own[p] if len(own) else 1
 
 
 @kernel

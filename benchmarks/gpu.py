@@ -63,16 +63,14 @@ def ceilings(backend, photos, items):
     operations = 2 * len(square) ** 3 / best(backend, lambda: square @ square)
     print(f"memory {bandwidth / 1e9:.0f} GB/s, float32 {operations / 1e12:.2f} TFLOP/s")
     if backend.device == "cuda":
-        print(
-            f"upload {host.nbytes / best(backend, lambda: backend.to_device(host)) / 1e9:.1f} GB/s"
-        )
+        upload = host.nbytes / best(backend, lambda: backend.to_device(host))
+        print(f"upload {upload / 1e9:.1f} GB/s")
     paths = list(islice(cycle(photos), len(items)))
     with ThreadPoolExecutor(CORES) as pool:
         reading = best(backend, lambda: list(pool.map(Path.read_bytes, paths)))
     decoding = best(backend, lambda: load(items, 128, threads=CORES))
-    print(
-        f"{CORES} threads read {len(items) / reading:.0f} images/s, decode {len(items) / decoding:.0f}"
-    )
+    read, decoded = len(items) / reading, len(items) / decoding
+    print(f"{CORES} threads read {read:.0f} images/s, and decode {decoded:.0f}")
     if backend.device == "cuda" and find_spec("nvidia") and find_spec("nvidia.nvimgcodec"):
         from nvidia import nvimgcodec
 
@@ -104,20 +102,33 @@ def stages(backend, method, pixels, sizes, bandwidth, operations):
     groups = np.split(pixels, sizes.cumsum()[:-1])
     from_host = best(backend, lambda: analyser.analyse(groups))
 
-    spent, floors, launch = Counter(), Counter(), backend.launch
+    spent, floors, nested = Counter(), Counter(), Counter()
+    launch, on_device = backend.launch, analyser.on_device
 
     def timed_launch(kernel, *arguments):
         spent[kernel] += seconds(backend, lambda: launch(kernel, *arguments))
         moved = sum(getattr(a, "nbytes", 0) for a in (*arguments[:2], arguments[-1]))
         floors[kernel] += max(moved / bandwidth, least_operations(kernel, arguments) / operations)
 
-    with mock.patch.object(backend, "launch", timed_launch):
-        analyser.on_device(batch)
+    def timed_on_device(*arguments):
+        arrays = {}
+        nested["device"] += seconds(backend, lambda: arrays.update(on_device(*arguments)))
+        return arrays
+
+    # One pass times all three levels, so the rows add up. Its waits make it a little slower.
+    with (
+        mock.patch.object(backend, "launch", timed_launch),
+        mock.patch.object(analyser, "on_device", timed_on_device),
+    ):
+        whole = seconds(backend, lambda: analyser.analyse(groups))
     print(f"\n| `{method}` stage | us an image | Floor |\n|---|---|---|")
     for kernel, total in spent.most_common():
         print(f"| {kernel} | {1e6 * total / count:.2f} | {1e6 * floors[kernel] / count:.2f} |")
-    print(f"| array code between kernels | {1e6 * (resident - spent.total()) / count:.2f} | |")
-    print(f"| ordering and copies on the host | {1e6 * (from_host - resident) / count:.2f} | |")
+    for name, total in (
+        ("array code between kernels", nested["device"] - spent.total()),
+        ("ordering and copies on the host", whole - nested["device"]),
+    ):
+        print(f"| {name} | {1e6 * total / count:.2f} | |")
     print(f"{count / resident:.0f} images/s on the device, {count / from_host:.0f} from the host")
 
 
@@ -134,9 +145,8 @@ def whole_job(shared, source, device):
             run = timed_run(source, method, "--device", name).summary
             rate, by_stage = run["images_per_second"], run["stage_seconds"]
             split = ", ".join(f"{stage} {value:.1f}" for stage, value in by_stage.items())
-            print(
-                f"| {method} | {name} | {rate:.0f} | {run['startup_seconds']:.1f} | {rate / yardstick[method]:.0f} | {split} |"
-            )
+            figures = f"{rate:.0f} | {run['startup_seconds']:.1f} | {rate / yardstick[method]:.0f}"
+            print(f"| {method} | {name} | {figures} | {split} |")
 
 
 def agreement(shared, scratch, device):
@@ -147,9 +157,8 @@ def agreement(shared, scratch, device):
             timed([*COSAL, "run", data / "images", store, "--method", method, "--device", name])
         first, second = (cd.open_store(store).to_xarray() for store in stores[:2])
         here, on_cpu = (cd.evaluate(store, data / "masks").overall["max_f"] for store in stores[1:])
-        print(
-            f"{method}: max-F {here:.4f}, CPU {on_cpu:.4f}; same bytes twice: {first.equals(second)}"
-        )
+        same = first.equals(second)
+        print(f"{method}: max-F {here:.4f}, CPU {on_cpu:.4f}; same bytes twice: {same}")
 
 
 def sanitize():

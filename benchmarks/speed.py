@@ -63,9 +63,8 @@ def latency(shared, scratch):
         result = cd.detect(photos[:2])
         return result.maps, result.masks, result.distances
 
-    print(
-        f"detect on two files: {1000 * median(timeit.repeat(detect_pair, number=1, repeat=31)):.0f} ms"
-    )
+    seconds = median(timeit.repeat(detect_pair, number=1, repeat=31))
+    print(f"detect on two files: {1000 * seconds:.0f} ms")
     print(f"cosal --help: {median(timed([*COSAL, '--help']).seconds for _ in range(5)):.2f} s")
     source = link_groups(photos, scratch / "ten", [10])
     print(f"ten photos: {median(timed_run(source, 'fused').seconds for _ in range(3)):.1f} s")

@@ -1,6 +1,7 @@
 """The `cosal` command: argument parsing and printing, nothing else."""
 
 import argparse
+import io
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -29,6 +30,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # ids hold more than some terminals do
     try:
         return int(arguments.execute(arguments))
     except (CosalError, OSError) as error:

@@ -1,9 +1,11 @@
 """What the commands that work on a cluster have in common."""
 
+import atexit
+import gc
 import signal
 from argparse import ArgumentParser
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 
 def add_cluster_arguments(parser: ArgumentParser) -> None:
@@ -24,3 +26,17 @@ def terminate_as_interrupt() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, previous)
+
+
+@contextmanager
+def head_start(is_local: bool) -> Iterator[None]:
+    """Enter before importing the engine: a local cluster's workers then load at the same time."""
+    from cosal_dask.engine.forking import fork_server
+
+    # Imports and a listing make many objects and little garbage; at exit none is worth collecting.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    with ExitStack() as stack:
+        if is_local:
+            stack.enter_context(fork_server())
+        yield

@@ -11,29 +11,27 @@ from importlib.machinery import ModuleSpec
 from typing import Any
 
 import dask
+import distributed.utils
 import psutil
 from dask.system import CPU_COUNT
 from distributed import LocalCluster
 from distributed.system import MEMORY_LIMIT
 
 from cosal_dask.engine.dashboard import load_bokeh_on_first_visit
+from cosal_dask.engine.forking import WORKER_ENVIRONMENT, environment, fork_server
 from cosal_dask.engine.job import Cluster
 from cosal_dask.errors import CosalError
 from cosal_dask.kernels import Device, gpu_count
 
 LOOPBACK = "127.0.0.1"
 WORKER_BYTES = 2**30
-FEWEST_IMAGES_PER_WORKER = 100
-GPU_WORKER_THREADS = 3  # one task reads, one computes and one writes
+FEWEST_IMAGES_PER_WORKER = 16
+GPU_WORKER_THREADS = 2  # one task fills its pipeline while the other empties its own
 
-_ENVIRONMENT = {
-    **{f"{library}_NUM_THREADS": 1 for library in ("OMP", "MKL", "OPENBLAS", "NUMBA")},
-    # With Dask's own value, glibc hands each temporary array back and faults it in again.
-    "MALLOC_TRIM_THRESHOLD_": 2**27,
-    "MALLOC_MMAP_THRESHOLD_": 2**25,
-}
 _CONFIG = {
-    "distributed.nanny.pre-spawn-environ": _ENVIRONMENT,
+    "distributed.nanny.pre-spawn-environ": WORKER_ENVIRONMENT,
+    # Dask would otherwise give up for good on a worker that takes 15 s to restart.
+    "distributed.deploy.lost-worker-timeout": "1h",
     # The driver tries a task again itself, with more care.
     "distributed.scheduler.allowed-failures": 0,
     "distributed.scheduler.active-memory-manager.start": False,
@@ -65,7 +63,9 @@ def local_cluster(spec: Cluster, device: Device, images: int | None) -> Iterator
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(_CONFIG))
         stack.enter_context(_workers_skip_main_script())
-        stack.enter_context(_environment_restored())
+        # Dask would set these in the calling process, and leave them there.
+        seed = os.environ.get("PYTHONHASHSEED", "6640")
+        stack.enter_context(environment(WORKER_ENVIRONMENT | {"PYTHONHASHSEED": seed}))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"Port \d+ is already in use")
             if device == "cuda":
@@ -74,13 +74,29 @@ def local_cluster(spec: Cluster, device: Device, images: int | None) -> Iterator
                 cluster = _cuda_cluster(options | spec.options)
             else:
                 count = spec.workers or default_workers(images)
+                stack.enter_context(_forked_workers())
                 # Workers come after, so that an interrupt finds a cluster to stop.
                 options |= {"threads_per_worker": 1, "n_workers": 0}
                 cluster = LocalCluster(**options | spec.options)
         stack.callback(_stop, cluster)
-        cluster.scale(count)
+        cluster.sync(_start_workers, cluster, count)
         load_bokeh_on_first_visit(cluster.scheduler)
         yield cluster, count
+
+
+@contextmanager
+def _forked_workers() -> Iterator[None]:
+    # Or Dask would import pandas here, to name it in a list of modules that is no longer read.
+    distributed.utils._forkserver_preload_set = True
+    with fork_server() as how, dask.config.set({"distributed.worker.multiprocessing-method": how}):
+        yield
+
+
+async def _start_workers(cluster: Any, count: int) -> None:
+    """Unlike `scale`, this raises what keeps a worker from starting."""
+    while len(cluster.worker_spec) < count:
+        cluster.worker_spec.update(cluster.new_worker_spec())
+    await cluster
 
 
 def _cuda_cluster(options: dict[str, Any]) -> Any:
@@ -113,17 +129,3 @@ def _workers_skip_main_script() -> Iterator[None]:
         yield
     finally:
         main.__spec__ = original
-
-
-@contextmanager
-def _environment_restored() -> Iterator[None]:
-    """Dask sets the workers' variables in the calling process."""
-    before = {name: os.environ.get(name) for name in (*_ENVIRONMENT, "PYTHONHASHSEED")}
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value

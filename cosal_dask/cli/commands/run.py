@@ -6,7 +6,7 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from cosal_dask.cli.clusters import add_cluster_arguments, terminate_as_interrupt
+from cosal_dask.cli.clusters import add_cluster_arguments, head_start, terminate_as_interrupt
 from cosal_dask.cli.feedback import one_line
 from cosal_dask.errors import UsageError
 
@@ -51,7 +51,8 @@ def execute(arguments: Namespace) -> int:
         raise UsageError("give SOURCE and STORE, or --job FILE")
     if not all("=" in setting for setting in arguments.set):
         raise UsageError("--set takes NAME=VALUE")
-    with terminate_as_interrupt():
+    is_local = not (arguments.job or arguments.cluster or arguments.scheduler)
+    with terminate_as_interrupt(), head_start(is_local and arguments.device != "cuda"):
         from cosal_dask.engine import make_job, run_job
 
         own = ("job", "set", "json", "execute")

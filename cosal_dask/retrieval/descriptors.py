@@ -17,7 +17,7 @@ RGB_BINS, COLOUR_BINS, TEXTURE_BINS = 512, 324, 81
 
 # The length of each part of a vector; its square is the part's weight in the distance.
 SCENE_COLOUR, OBJECT_COLOUR, TEXTURE = 160, 140, 250
-TOKENS, COLOUR_BESIDE_TOKENS = 256, 128
+TOKENS, COLOUR_BESIDE_TOKENS = 256, 170
 TOKEN_WEIGHTS = {"token": 1.0, "attended_token": 1.5, "object_token": 0.5}
 
 
@@ -31,9 +31,10 @@ def describe(backend: Backend, images: Array, found: Saliency, masks: Array) -> 
         return _sized(backend, _flattened(backend, backend.histogram(codes, bins, weights)), length)
 
     if found.embeddings:
+        both = counted(colours, COLOUR_BINS, 1) + counted(colours, COLOUR_BINS, 1, weights)
         parts = [
             _sized(backend, _blended_tokens(backend, found.embeddings), TOKENS),
-            counted(colours, COLOUR_BINS, COLOUR_BESIDE_TOKENS, weights),
+            _sized(backend, both, COLOUR_BESIDE_TOKENS),
         ]
     else:
         parts = [

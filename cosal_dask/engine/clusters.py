@@ -9,6 +9,8 @@ from typing import Any
 from distributed import Client, Security
 
 from cosal_dask.collection import describe_error
+from cosal_dask.engine.asking import ask
+from cosal_dask.engine.dashboard import DEFAULT_PORT
 from cosal_dask.engine.job import Cluster
 from cosal_dask.engine.local import LOOPBACK, local_cluster
 from cosal_dask.errors import CosalError
@@ -45,7 +47,7 @@ def connect(
 
 def wait_for_workers(client: Client, count: int, seconds: float) -> None:
     began = time.monotonic()
-    while len(client.nthreads()) < count:
+    while len(ask(client, client.nthreads)) < count:
         waited = time.monotonic() - began
         if waited > seconds:
             raise CosalError(f"the cluster's workers did not come within {seconds:g} s")
@@ -67,10 +69,12 @@ def _security(spec: Cluster) -> Security | None:
 def _slurm(spec: Cluster) -> Iterator[Any]:
     # Compute nodes must reach this scheduler, so it admits only those with this job's keys.
     options = {"security": True, **spec.options}
-    scheduler = {"dashboard_address": f"{LOOPBACK}:8787", **options.pop("scheduler_options", {})}
+    scheduler = {"dashboard_address": f"{LOOPBACK}:{DEFAULT_PORT}"}
+    scheduler |= options.pop("scheduler_options", {})
     jobqueue = _library("dask_jobqueue", "dask-jobqueue")
     with jobqueue.SLURMCluster(scheduler_options=scheduler, **options) as cluster:
-        cluster.scale(spec.workers or 1)
+        # Unlike a fixed number, this replaces jobs that end or are pre-empted.
+        cluster.adapt(minimum=spec.workers or 1, maximum=spec.workers or 1)
         yield cluster
 
 

@@ -10,9 +10,11 @@ import dask
 from distributed import Client
 from tornado import web
 
+from cosal_dask.engine.asking import ask
 from cosal_dask.engine.summary import Summary
 
 PAGE = "cosal"
+DEFAULT_PORT = 8787
 _UPDATE_SECONDS = 1
 _RATE_SECONDS = 15  # tasks end seconds apart, so a shorter window would show only their rhythm
 _POINTS = 240
@@ -29,7 +31,7 @@ class JobPage:
         self.link: str | None = None
         # A scheduler may forbid this, and the job does not depend on it.
         with suppress(Exception):
-            client.run_on_scheduler(_add_page)
+            ask(client, client.run_on_scheduler, _add_page)
             self.link = f"{client.dashboard_link.rpartition('/')[0]}/{PAGE}"
         self.update()
 
@@ -39,8 +41,9 @@ class JobPage:
             return
         self._updated = now
         job = self._summary.to_record() | {"state": state, "rate": self._rate()}
+        job["rates"] = self._rates
         with suppress(Exception):
-            self._client.set_metadata([PAGE], job | {"rates": self._rates})
+            ask(self._client, self._client.set_metadata, [PAGE], job, seconds=_UPDATE_SECONDS)
 
     def _rate(self) -> float:
         seconds, images = self._summary.seconds, self._summary.images
@@ -80,6 +83,7 @@ def load_bokeh_on_first_visit(scheduler: Any) -> None:
         """Stands in the list of applications that are asked for a page nobody else has."""
 
         is_loaded = False
+        app_paths = ()
         default_router = wildcard_router = routes.default_router
 
         def find_handler(self, request: object, **options: object) -> None:
@@ -90,7 +94,9 @@ def load_bokeh_on_first_visit(scheduler: Any) -> None:
             self.is_loaded = True
             # Dask's default lets any site that the user has open read these pages.
             key = "distributed.scheduler.dashboard.bokeh-application.allow_websocket_origin"
-            with dask.config.set({key: ["localhost:*", "127.0.0.1:*"]}):
+            ports = {scheduler.http_server.port, DEFAULT_PORT}  # a tunnel may end at the second
+            origins = [f"{host}:{port}" for host in ("localhost", "127.0.0.1") for port in ports]
+            with dask.config.set({key: origins}):
                 connect(routes, scheduler.http_server, scheduler)
 
     if not routes.applications:

@@ -1,39 +1,28 @@
-"""One run, from start to end. Dask is imported, and a cluster started, only if there is work."""
+"""One run, from start to end."""
 
-import os
-import socket
-import time
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import ExitStack, closing
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from cosal_dask import __version__
 from cosal_dask.analysis import check_available
-from cosal_dask.collection import Group, Skipped, Source, describe_error, open_source
+from cosal_dask.collection import Group, Source, describe_error, open_source
+from cosal_dask.engine import follow_up
+from cosal_dask.engine.computing import Computation, Workers
 from cosal_dask.engine.job import Job, PathLike, make_job
-from cosal_dask.engine.planning import Planner, each_alone
-from cosal_dask.engine.progress import Progress
+from cosal_dask.engine.planning import each_alone
 from cosal_dask.engine.settling import settle
-from cosal_dask.engine.summary import LISTED, Summary
-from cosal_dask.engine.work import Brief
-from cosal_dask.errors import UsageError
+from cosal_dask.engine.summary import Summary
+from cosal_dask.errors import CosalError, UsageError
 from cosal_dask.kernels import choose_device
 from cosal_dask.settings import Method
 from cosal_dask.store.claim import check_destination
 from cosal_dask.store.files import open_files
 from cosal_dask.store.log import Recipe
-from cosal_dask.store.parts import Piece
 from cosal_dask.store.writer import StoreWriter
 
 if TYPE_CHECKING:
     from distributed import Client
-
-# The listing gets this long, or this far, to tell a small job from a large one.
-SIZING_SECONDS = 5
-SIZING_IMAGES = 20_000
 
 
 def run(
@@ -63,146 +52,86 @@ def run_job(job: Job, client: "Client | None" = None, progress: bool = True) -> 
     )
     summary = Summary(source.name, files.name, job.settings.method)
     check_destination(files)
-    model = check_available(job.settings) or ""
-    if job.device == "cuda" and client is None and job.cluster.kind == "local":
+    revision = f"{job.settings.revision} {check_available(job.settings)}".strip()
+    workers = Workers(job, client)
+    if job.device == "cuda" and workers.are_local:
         choose_device(job.device)
-    groups = _groups(job, source)
-    first = next(groups)  # an empty source is refused before anything is written
+    groups: Iterable[Group] = source.groups()
+    groups = chain([next(iter(groups))], groups)  # an empty source is refused before any writing
 
-    recipe = Recipe.of(job.settings, job.group_by, f"{job.settings.revision} {model}".strip())
-    writer = StoreWriter(files, recipe, source.name, job.overwrite, summary.to_record)
-    summary.run = writer.claim.identity["run"]
-    ending: dict[str, str] = {}
+    with closing(workers), _claimed(job, revision, summary) as writer:
+        regrouped: set[str] = set()
+        if job.group_by == "similarity":
+            groups, regrouped = _regroup(job, revision, source, groups, workers, progress)
+        elif job.group_by == "none":
+            groups = each_alone(groups)
+        errors = Computation(job, writer, summary, workers, progress).run(groups)
+        writer.drop_regrouped(regrouped)
+        settle(job, writer, source.errors + errors, summary)
+        follow_up.update_distances(job, summary, workers, progress)
+    # Afterwards, so that it shows this run as finished.
+    follow_up.write_report(job, summary, writer)
+    return summary
+
+
+@contextmanager
+def _claimed(job: Job, revision: str, summary: Summary) -> Iterator[StoreWriter]:
+    recipe = Recipe.of(job.settings, job.group_by, revision)
+    files = open_files(job.store)
+    writer = StoreWriter(files, recipe, summary.source, job.overwrite, summary.to_record)
+    ending = {"state": "interrupted"}
     try:
-        with closing(_Run(job, writer, summary, client, progress)) as running:
-            running.compute(chain([first], groups))
-            settle(job, writer, source.errors, summary)
-            running.follow_up()
+        summary.run = writer.claim.identity["run"]
+        yield writer
         ending = {"state": "failed" if summary.undone else "finished"}
-    except KeyboardInterrupt:
-        ending = {"state": "interrupted"}
-        raise
-    except BaseException as error:
+    except Exception as error:
         ending = {"state": "failed", "error": describe_error(error)}
         raise
     finally:
         summary.tick()
         writer.claim.release(**ending)
-    return summary
 
 
-def _groups(job: Job, source: Source) -> Iterator[Group]:
-    if job.group_by == "similarity":
-        raise UsageError("grouping by similarity is not available")
-    return each_alone(source.groups()) if job.group_by == "none" else source.groups()
+def _regroup(
+    job: Job,
+    revision: str,
+    source: Source,
+    listing: Iterable[Group],
+    workers: Workers,
+    progress: bool,
+) -> tuple[list[Group], set[str]]:
+    """Groups of similar images, and the ids in them.
 
+    A missing image changes the groups of others, so only a source that seems whole is regrouped.
+    """
+    from cosal_dask.engine.grouping import group_by_similarity
 
-class _Run:
-    def __init__(
-        self,
-        job: Job,
-        writer: StoreWriter,
-        summary: Summary,
-        client: "Client | None",
-        visible: bool,
-    ) -> None:
-        self._job, self._writer, self._summary, self._client = job, writer, summary, client
-        self._is_local = client is None and job.cluster.kind == "local"
-        self._progress = Progress(summary, visible)
-        self._failures: dict[str, list[Skipped]] = defaultdict(list)
-        self._stack = ExitStack()
+    listing = list(listing)
+    for error in source.errors:
+        raise CosalError(f"cannot list {error.folder} ({error.cause}), so nothing was regrouped")
 
-    def close(self) -> None:
-        self._stack.close()
+    def compute_alone(groups: Iterator[Group], location: str) -> None:
+        recipe = Recipe.of(job.settings, "none", revision)
+        root = check_destination(open_files(location))
+        overwrite = job.overwrite or bool(root and Recipe.from_json(root).differences(recipe))
+        own = {"store": location, "group_by": "none", "prune": True, "keep_hours": 0}
+        alone = job.model_copy(update=own | {"overwrite": overwrite})
+        summary = Summary(source.name, open_files(location).name, job.settings.method)
+        with _claimed(alone, revision, summary) as writer:
+            errors = Computation(alone, writer, summary, workers, progress).run(groups)
+            settle(alone, writer, errors, summary)
+        for refusal in summary.undone:
+            raise CosalError(f"nothing was regrouped: {refusal.partition(': ')[2]}")
 
-    def compute(self, groups: Iterator[Group]) -> None:
-        with closing(Planner(groups, self._writer, self._summary)) as planner:
-            self._planner = planner
-            images = self._size_up(planner)
-            if images != 0:
-                self._dispatch(planner, images)
-            self._publish([])
-
-    def follow_up(self) -> None:
-        pass
-
-    def _size_up(self, planner: Planner) -> int | None:
-        """How many images there are to compute, or None if there are many."""
-        deadline = time.monotonic() + SIZING_SECONDS
-        while not planner.is_done(wait=0.1):
-            self._summary.tick()
-            waiting = planner.backlog.images
-            if waiting >= SIZING_IMAGES or (waiting and time.monotonic() > deadline):
-                return None
-        return planner.backlog.images
-
-    def _connect(self, images: int | None) -> "Client":
-        from cosal_dask.engine.clusters import connect, wait_for_workers
-
-        job = self._job
-        if self._client is None:
-            self._client = self._stack.enter_context(connect(job.cluster, job.device, images))
-        wait_for_workers(self._client, 1, job.cluster.wait_seconds)
-        return self._client
-
-    def _dispatch(self, planner: Planner, images: int | None) -> None:
-        from distributed import span
-
-        from cosal_dask.engine.dashboard import JobPage
-        from cosal_dask.engine.dispatch import Dispatcher
-
-        job, summary = self._job, self._summary
-        client = self._connect(images)
-        brief = self._brief(client, planner, images)
-        summary.tick()
-        summary.device, summary.startup_seconds = brief.device, summary.seconds
-        page = JobPage(client, summary)
-        if client.dashboard_link:
-            own = f" (this job: {page.link})" if page.link else ""
-            self._progress.say(f"Dashboard: {client.dashboard_link}{own}")
-
-        def show() -> None:
-            summary.tick()
-            self._progress.update()
-            page.update()
-
-        dispatcher = Dispatcher(
-            client,
-            brief,
-            planner,
-            summary,
-            self._publish,
-            self._set_aside,
-            job.cluster.wait_seconds,
-        )
-        with span(f"cosal {summary.store}", f"run {summary.run}"), closing(self._progress):
-            dispatcher.run(show)
-        page.update("computed")
-
-    def _brief(self, client: "Client", planner: Planner, images: int | None) -> Brief:
-        from cosal_dask.engine.preflight import check_workers, is_visible
-
-        job, store = self._job, self._writer.files.location
-        if self._is_local:
-            device, sharing = choose_device(job.device, images), len(client.nthreads())
-        else:
-            items = planner.example.unpack()[0][:10] if planner.example else []
-            image = next((item.location for item in items if is_visible(item.location)), None)
-            device, sharing = check_workers(client, store, image, job.settings, job.device)
-        driver = (socket.gethostname(), os.getpid())
-        recipe, timeout = self._writer.recipe.key, job.file_timeout_seconds
-        return Brief(store, recipe, job.settings, device, timeout, __version__, driver, sharing)
-
-    def _publish(self, pieces: list[Piece]) -> None:
-        resumed, summary = self._planner.resumed, self._summary
-        pieces = pieces + [resumed.popleft() for _ in range(len(resumed))]
-        change = self._writer.publish(pieces)
-        summary.groups += sum(piece.label.piece == 0 for piece in change.pieces)
-        for piece in pieces:
-            for skip in piece.skipped[: max(LISTED - len(summary.skipped), 0)]:
-                summary.skipped.append({"group": piece.label.group, **asdict(Skipped(*skip))})
-
-    def _set_aside(self, group: str, skipped: list[Skipped]) -> None:
-        # Several pieces of one huge group may fail.
-        self._failures[group] += skipped
-        self._writer.record_failure(group, self._failures[group])
+    if not workers.are_local:
+        workers.connect()
+    found = group_by_similarity(
+        listing,
+        f"{open_files(job.store).location}/derived/alone",
+        compute_alone,
+        device=job.device,
+        cluster=job.cluster,
+        client=workers.client,
+        progress=progress,
+    )
+    return found.groups, found.ids

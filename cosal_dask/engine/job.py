@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from cosal_dask.collection import urls
 from cosal_dask.engine.documents import Document, read_mapping, relative_to, validate
 from cosal_dask.errors import UsageError
 from cosal_dask.kernels import DeviceName
@@ -45,6 +46,7 @@ class Cluster(Document):
 class Distances(Document):
     top_k: int = Field(default=100, ge=1)
     dense: bool = False
+    metric: str | None = None
 
 
 class Job(Document):
@@ -61,6 +63,13 @@ class Job(Document):
     file_timeout_seconds: float = Field(default=120, gt=0)
     distances: Distances | None = None
     report: str | None = None
+
+    @field_validator("report")
+    @classmethod
+    def _check_report(cls, name: str | None) -> str | None:
+        if name is not None and (urls.is_url(name) or not name.lower().endswith((".html", ".htm"))):
+            raise ValueError("should be a local file whose name ends with .html")
+        return name
 
 
 class _JobFile(Job):
@@ -93,7 +102,7 @@ def make_job(file: PathLike | None = None, **given: Any) -> Job:
     if isinstance(given.get("settings"), Settings):
         given["settings"] = given["settings"].model_dump()
     # A file's `method` and its `settings` are one thing, which arguments amend key by key.
-    settings = {}
+    settings: dict[str, Any] = {}
     for layer in (values, given):
         own = layer.pop("settings", None) or {}
         if not isinstance(own, dict):

@@ -17,7 +17,7 @@ from dask.system import CPU_COUNT
 from distributed import LocalCluster
 from distributed.system import MEMORY_LIMIT
 
-from cosal_dask.engine.dashboard import load_bokeh_on_first_visit
+from cosal_dask.engine.dashboard import DEFAULT_PORT, load_bokeh_on_first_visit
 from cosal_dask.engine.forking import WORKER_ENVIRONMENT, environment, fork_server
 from cosal_dask.engine.job import Cluster
 from cosal_dask.errors import CosalError
@@ -54,7 +54,7 @@ def local_cluster(spec: Cluster, device: Device, images: int | None) -> Iterator
     """The cluster, and how many workers it will have."""
     options = {
         "host": LOOPBACK,
-        "dashboard_address": f"{LOOPBACK}:8787",
+        "dashboard_address": f"{LOOPBACK}:{DEFAULT_PORT}",
         "scheduler_kwargs": {"dashboard": False},
         "silence_logs": logging.CRITICAL,
         # Dask's limit is an equal share for each worker, and would kill one for a large photo.

@@ -3,17 +3,22 @@
 import pickle
 import tempfile
 import threading
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from cosal_dask.collection import Group
+from cosal_dask.collection import Group, ListingError
 from cosal_dask.engine.summary import Summary
 from cosal_dask.engine.work import Work, divide
 from cosal_dask.store.parts import Piece, fingerprint
 from cosal_dask.store.writer import StoreWriter
 
 IMAGES_IN_MEMORY = 50_000
+STALL_SECONDS = 3600  # a listing that finds nothing for this long hangs, as on a dead NFS server
 _BUNDLE_IMAGES = 2048
+_EXAMPLES = 5
+
+_Waiting = tuple[int, bool, Work]  # its images, and whether it is a piece of a huge group
 
 
 def each_alone(groups: Iterable[Group]) -> Iterator[Group]:
@@ -35,20 +40,20 @@ class Backlog:
     def __init__(self) -> None:
         self.images = 0
         self._lock = threading.Lock()
-        self._head: deque[Work] = deque()
-        self._tail: list[Work] = []
+        self._head: deque[_Waiting] = deque()
+        self._tail: list[_Waiting] = []
         self._tail_images = 0
         self._file = tempfile.SpooledTemporaryFile(1)  # noqa: SIM115 (closed by `close`)
         self._offsets: deque[int] = deque()
 
-    def put(self, work: Work) -> None:
+    def put(self, work: Work, images: int, is_piece: bool) -> None:
         with self._lock:
-            self.images += work.images
+            self.images += images
             if self.images <= IMAGES_IN_MEMORY and not self._offsets and not self._tail:
-                self._head.append(work)
+                self._head.append((images, is_piece, work))
                 return
-            self._tail.append(work)
-            self._tail_images += work.images
+            self._tail.append((images, is_piece, work))
+            self._tail_images += images
             if self._tail_images >= _BUNDLE_IMAGES:
                 self._offsets.append(self._file.seek(0, 2))
                 pickle.dump(self._tail, self._file)
@@ -59,12 +64,13 @@ class Backlog:
         taken: list[Work] = []
         count = 0
         with self._lock:
-            while count < images and (work := self._peek()):
-                is_piece = work.label.pieces > 1
-                if taken and (is_piece or count + work.images > 1.5 * images):
+            while count < images and (self._head or self._refill()):
+                size, is_piece, work = self._head[0]
+                if taken and (is_piece or count + size > 1.5 * images):
                     break
-                taken.append(self._head.popleft())
-                count += work.images
+                self._head.popleft()
+                taken.append(work)
+                count += size
                 if is_piece:
                     break
             self.images -= count
@@ -74,14 +80,14 @@ class Backlog:
         with self._lock:
             self._file.close()
 
-    def _peek(self) -> Work | None:
-        if not self._head and self._offsets:
+    def _refill(self) -> bool:
+        if self._offsets:
             self._file.seek(self._offsets.popleft())
             self._head += pickle.load(self._file)
-        elif not self._head:
+        else:
             self._head += self._tail
             self._tail, self._tail_images = [], 0
-        return self._head[0] if self._head else None
+        return bool(self._head)
 
 
 class Planner:
@@ -90,7 +96,10 @@ class Planner:
     def __init__(self, groups: Iterable[Group], writer: StoreWriter, summary: Summary) -> None:
         self.backlog = Backlog()
         self.resumed: deque[Piece] = deque()
-        self.example: Work | None = None
+        self.works = 0
+        self.examples: list[str] = []  # where the first few images are
+        self.errors: list[ListingError] = []
+        self._latest = ".", time.monotonic()  # the last group found, and when
         self._writer, self._summary = writer, summary
         self._error: BaseException | None = None
         self._stopped = False
@@ -105,7 +114,12 @@ class Planner:
         is_done = not self._thread.is_alive()
         if self._error:
             raise self._error
-        return is_done
+        group, found = self._latest
+        if not (is_done or self._stopped) and time.monotonic() - found > STALL_SECONDS:
+            self._stopped = True
+            cause = f"the listing hung for {STALL_SECONDS} s"
+            self.errors.append(ListingError(f"what follows {group}", cause))
+        return is_done or self._stopped
 
     def close(self) -> None:
         self._stopped = True
@@ -117,11 +131,14 @@ class Planner:
             for group in groups:
                 if self._stopped:
                     return
+                self._latest = group.name, time.monotonic()
                 state = fingerprint(group, writer.recipe.key)
+                is_known = writer.knows(group.name)
                 if writer.is_current(group.name, state):
                     summary.groups_unchanged += 1
                     summary.images_unchanged += len(group.items)
                 else:
+                    summary.groups_new += not is_known
                     self._plan(group, state)
             summary.listed = True
         except BaseException as error:
@@ -129,11 +146,13 @@ class Planner:
 
     def _plan(self, group: Group, state: int) -> None:
         self._summary.groups_planned += 1
-        for work in divide(group, state):
-            if piece := self._writer.leftover(work.label):
+        for label, images, work in divide(group, state):
+            if piece := self._writer.leftover(label):
                 self._summary.images_resumed += piece.images
                 self.resumed.append(piece)
-            else:
-                self.example = self.example or work
-                self._summary.images_planned += work.images
-                self.backlog.put(work)
+                continue
+            if len(self.examples) < _EXAMPLES:
+                self.examples.append(group.items[0].location)
+            self.works += 1
+            self._summary.images_planned += images
+            self.backlog.put(work, images, label.pieces > 1)

@@ -1,66 +1,65 @@
 """Checking, before any work starts, that every worker of someone else's cluster can do it."""
 
 from collections import Counter, defaultdict
+from contextlib import suppress
+from dataclasses import replace
 from importlib import metadata
-from pathlib import Path
-from typing import Any
 
 from distributed import Client
 
 from cosal_dask import __version__
 from cosal_dask.analysis import check_available
-from cosal_dask.collection import describe_error, redact, urls
+from cosal_dask.collection import describe_error
+from cosal_dask.engine import worker
+from cosal_dask.engine.asking import ask
+from cosal_dask.engine.work import Brief
 from cosal_dask.errors import CosalError
 from cosal_dask.kernels import Device, DeviceName, choose_device
-from cosal_dask.settings import Settings
-from cosal_dask.store.files import open_files
-from cosal_dask.store.log import read_root
+
+_PACKAGE = "cosal-dask"
+_MODEL_SECONDS = 3600  # a worker may have to download the model
 
 
 def check_versions(client: Client) -> None:
     # A function of the standard library, so that it runs where this package is missing.
-    answers = client.run(metadata.version, "cosal-dask", on_error="return")
-    _refuse(
-        {
-            address: f"has cosal-dask {answer}, not {__version__}"
-            if isinstance(answer, str)
-            else "lacks cosal-dask"
-            for address, answer in answers.items()
-            if answer != __version__
-        }
-    )
+    answers = ask(client, client.run, metadata.version, _PACKAGE, on_error="return")
+    _refuse({address: _mismatch(answer) for address, answer in answers.items()})
+    # The scheduler unpickles each task.
+    answer: object = __version__
+    with suppress(ValueError):  # it may forbid the question
+        try:
+            answer = ask(client, client.run_on_scheduler, metadata.version, _PACKAGE)
+        except ImportError as error:
+            answer = error
+    if fault := _mismatch(answer):
+        raise CosalError(f"the scheduler {fault}")
 
 
-def check_workers(
-    client: Client, store: str, image: str | None, settings: Settings, device: DeviceName
-) -> tuple[Device, int]:
-    """The device that all workers will use, and the most workers that share a host."""
+def check_workers(client: Client, brief: Brief, device: DeviceName) -> Brief:
+    """The brief, with the device that all workers have and the most workers that share a host."""
     check_versions(client)
-    answers = client.run(_examine, store, image, settings, device, on_error="return")
-    _refuse({a: describe_error(e) for a, e in answers.items() if isinstance(e, BaseException)})
+    answers = ask(client, client.run, _examine, brief, device, seconds=_MODEL_SECONDS)
+    _refuse({address: fault for address, (_, fault) in answers.items()})
     hosts = Counter(address.rpartition(":")[0] for address in answers)
-    chosen: Device = "cuda" if set(answers.values()) == {"cuda"} else "cpu"
-    return chosen, max(hosts.values(), default=1)
+    chosen: Device = "cuda" if {found for found, _ in answers.values()} == {"cuda"} else "cpu"
+    return replace(brief, device=chosen, workers_per_host=max(hosts.values(), default=1))
 
 
-def is_visible(location: str) -> bool:
+def _mismatch(version: object) -> str:
+    if not isinstance(version, str):
+        return f"lacks {_PACKAGE}"
+    return "" if version == __version__ else f"has {_PACKAGE} {version}, not {__version__}"
+
+
+def _examine(brief: Brief, device: DeviceName) -> tuple[str, str]:
+    """The device, or the fault."""
     try:
-        if urls.is_url(location):
-            system, path = urls.file_system(location)
-            return bool(system.exists(path))
-        return Path(location).exists()
-    except Exception:  # each storage library has its own kinds
-        return False
-
-
-def _examine(store: str, image: str | None, settings: Settings, device: DeviceName) -> Any:
-    if image and not is_visible(image):
-        raise CosalError(f"cannot see the source: no {redact(image)}")
-    files = open_files(store)
-    if read_root(files) is None:
-        raise CosalError(f"cannot see the store {files.name}")
-    check_available(settings)
-    return choose_device(device)
+        worker.check_source(brief)
+        worker.check_store(brief)
+        check_available(brief.settings)
+        return choose_device(device), ""
+    except Exception as error:
+        return "", describe_error(error)
 
 
 def _refuse(faults: dict[str, str]) -> None:
@@ -70,6 +69,7 @@ def _refuse(faults: dict[str, str]) -> None:
     lines = [
         f"worker {first}{f' and {len(others)} more' if others else ''}: {fault}"
         for fault, (first, *others) in by_fault.items()
+        if fault
     ]
     if lines:
         raise CosalError("\n".join(lines))

@@ -35,11 +35,19 @@ class Progress:
             self._bar.total = total
             self._bar.set_postfix_str(label, refresh=False)
             self._bar.update(summary.images_tried - self._bar.n)
-        elif time.monotonic() - self._logged > LOG_LINE_SECONDS:
-            self._logged = time.monotonic()
-            seconds = summary.seconds - summary.startup_seconds
-            done = summary.images_tried
-            self.say(tqdm.format_meter(done, total, seconds, 0, unit=" images", postfix=label))
+        elif self._is_due():
+            done, seconds = summary.images_tried, summary.computing_seconds
+            self.say(tqdm.format_meter(done, total or 0, seconds, 0, unit=" images", postfix=label))
+
+    def note_listing(self) -> None:
+        if self._is_due():
+            self.say(f"Listing: {self._summary.images_unchanged:,} images so far, all unchanged")
+
+    def _is_due(self) -> bool:
+        if time.monotonic() - self._logged < LOG_LINE_SECONDS:
+            return False
+        self._logged = time.monotonic()
+        return True
 
     def close(self) -> None:
         if self._bar is not None:

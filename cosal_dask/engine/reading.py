@@ -13,7 +13,7 @@ _IMAGES_PER_THREAD = 64  # a thread that needs longer than one file's time-out f
 
 
 class Reader:
-    def __init__(self, side: int, timeout: float, threads: int | None) -> None:
+    def __init__(self, side: int, timeout: float, threads: int) -> None:
         self._side, self._timeout, self._threads = side, timeout, threads
         self._harmful: dict[Item, Skipped] = {}
 
@@ -24,7 +24,7 @@ class Reader:
     def read(self, items: Sequence[Item]) -> Loaded:
         # Each call seeks in a video anew.
         step = len(items) if items[0].frame is not None else _IMAGES_PER_THREAD
-        step *= self._threads or 1
+        step *= self._threads
         portions = [self._portion(items[i : i + step]) for i in range(0, len(items), step)]
         if len(portions) == 1:
             return portions[0]

@@ -1,7 +1,9 @@
 """The end of a run: what is gone from the source, what may be deleted, and what may be replaced."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from pathlib import Path
 
 from cosal_dask.collection import ListingError
 from cosal_dask.engine.job import Job
@@ -24,7 +26,7 @@ def settle(job: Job, writer: StoreWriter, errors: Sequence[ListingError], summar
     ]
     summary.images_skipped = len(summary.skipped)
     if writer.is_staged:
-        if refusal := "the source was not listed whole" if errors else _switch_refusal(job, writer):
+        if refusal := _switch_refusal(job, writer, summary):
             summary.undone.append(
                 f"The new results are held back, and the old ones stand: {refusal}"
             )
@@ -38,10 +40,14 @@ def settle(job: Job, writer: StoreWriter, errors: Sequence[ListingError], summar
     summary.parts_freed, summary.parts_kept = writer.tidy(job.keep_hours * 3600, may_free)
 
 
-def _switch_refusal(job: Job, writer: StoreWriter) -> str | None:
-    lost, stored = writer.lost_by_switch()
-    if not lost or (job.prune and not _is_too_much(job, lost, stored)):
-        return None
+def _switch_refusal(job: Job, writer: StoreWriter, summary: Summary) -> str:
+    if summary.listing_errors:
+        return "the source was not listed whole"
+    lost, stored, groups = writer.lost_by_switch()
+    if not lost:
+        return ""
+    if job.prune and not _is_too_much(job, lost, stored):
+        return _mount_refusal(job, writer, Path(summary.source), groups)
     flags = "--prune --force" if _is_too_much(job, lost, stored) else "--prune"
     return (
         f"{lost:,} of the {stored:,} stored images are gone from the source or cannot be read; "
@@ -50,17 +56,41 @@ def _switch_refusal(job: Job, writer: StoreWriter) -> str | None:
 
 
 def _prune(job: Job, writer: StoreWriter, gone: dict[str, int], summary: Summary) -> None:
-    lost, stored = sum(gone.values()), writer.images_before
-    if job.prune and not _is_too_much(job, lost, stored):
+    if job.prune and not (refusal := _prune_refusal(job, writer, gone, summary)):
         writer.drop(gone)
         summary.groups_pruned, summary.gone = len(summary.gone), []
         return
     if job.prune:
-        summary.undone.append(
-            f"Nothing was pruned: {lost:,} of the {stored:,} stored images are gone "
-            f"from the source, which is over {MOST_PRUNED:.0%}. If that is meant, add --force"
-        )
+        summary.undone.append(f"Nothing was pruned: {refusal}")
     writer.drop(group for group, images in gone.items() if not images)
+
+
+def _prune_refusal(job: Job, writer: StoreWriter, gone: dict[str, int], summary: Summary) -> str:
+    lost, stored = sum(gone.values()), writer.images_before
+    if _is_too_much(job, lost, stored):
+        return (
+            f"{lost:,} of the {stored:,} stored images are gone from the source, "
+            f"which is over {MOST_PRUNED:.0%}. If that is meant, add --force"
+        )
+    return _mount_refusal(job, writer, Path(summary.source), summary.gone)
+
+
+def _mount_refusal(job: Job, writer: StoreWriter, source: Path, gone: Iterable[str]) -> str:
+    """A bare mount point is an empty folder that held others, or that has not changed since."""
+    if job.force or not source.is_dir():
+        return ""
+    before = writer.previous_start()
+    for group in gone:
+        own = source / group
+        folder = next(folder for folder in (own, *own.parents) if folder.exists())
+        if folder.is_dir() and (folder != own or folder.stat().st_mtime < before):
+            with os.scandir(folder) as entries:
+                if not any(entries):
+                    return (
+                        f"{folder} is empty, as if its volume were not mounted. "
+                        "If its images are gone for good, remove it or add --force"
+                    )
+    return ""
 
 
 def _is_too_much(job: Job, lost: int, stored: int) -> bool:

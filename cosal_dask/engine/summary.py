@@ -18,9 +18,11 @@ class Summary:
     listed: bool = False  # whether the source has been listed to its end
     images_planned: int = 0
     groups_planned: int = 0
+    groups_new: int = 0  # of those planned
     images_tried: int = 0
     images: int = 0  # computed by this run
     groups: int = 0
+    groups_held: int = 0  # left as they were, because a file that they had cannot be read now
     images_unchanged: int = 0
     groups_unchanged: int = 0
     images_resumed: int = 0  # found ready, left by a run that did not finish
@@ -29,7 +31,11 @@ class Summary:
     groups_pruned: int = 0
     parts_freed: int = 0
     parts_kept: int = 0  # unused, and to be freed by a later prune
+    step: str | None = None  # the follow-up step in progress
+    steps: list[str] = field(default_factory=list)  # what each one did, in words
+    distances: dict[str, Any] | None = None  # that step's own summary
     seconds: float = 0
+    computing_seconds: float = 0
     startup_seconds: float = 0
     stage_seconds: dict[str, float] = field(default_factory=dict)  # summed over workers
     skipped: list[dict[str, Any]] = field(default_factory=list)  # group, id, cause, retry
@@ -45,8 +51,8 @@ class Summary:
 
     @property
     def images_per_second(self) -> float:
-        """Start-up apart."""
-        return round(self.images / max(self.seconds - self.startup_seconds, 1e-3), 1)
+        """From the first task to the last."""
+        return round(self.images / max(self.computing_seconds, 1e-3), 1)
 
     @property
     def exit_status(self) -> int:

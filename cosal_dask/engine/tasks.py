@@ -1,81 +1,113 @@
 """The task that workers run: read some groups, analyse them, and write one part."""
 
+import socket
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from functools import partial
+from itertools import chain
 
 import numpy as np
 from distributed.metrics import context_meter
 
 from cosal_dask.analysis import CHUNK, Arrays, video_times
-from cosal_dask.collection import Item, Loaded, frame_numbers
+from cosal_dask.collection import Item, Loaded, frame_numbers, urls
 from cosal_dask.engine import worker
+from cosal_dask.engine.lanes import Lane
 from cosal_dask.engine.reading import Reader, split
-from cosal_dask.engine.work import Receipt, Task
+from cosal_dask.engine.work import Receipt, Task, unpack
+from cosal_dask.errors import CosalError
 from cosal_dask.retrieval.descriptors import DISTANCE_ARRAYS
 from cosal_dask.retrieval.distance import distance_matrix
 from cosal_dask.store.files import open_files
 from cosal_dask.store.parts import Label, PartWriter
 
-BATCH_IMAGES = {"cpu": CHUNK, "cuda": 4096}
+BATCH_IMAGES = {"cpu": CHUNK, "cuda": 2048}
+REMOTE_THREADS = 8  # the fewest that fetch images by URL
+
+Groups = dict[Label, list[Item]]
 
 
 def compute_part(task: Task) -> Receipt:
-    return _PartMaker(task).make()
+    try:
+        with closing(_PartMaker(task)) as maker:
+            return maker.make()
+    except worker.UnfitWorkerError as error:
+        raise CosalError(f"a worker on {socket.gethostname()}: {error}") from None
 
 
 class _PartMaker:
     def __init__(self, task: Task) -> None:
-        self._task, self._brief = task, task.brief
+        self._task, brief = task, task.brief
+        self._brief = brief
         self._seconds: dict[str, float] = defaultdict(float)
-        brief = task.brief
-        with self._stage("start"), worker.restarting_if_stuck(brief):
+        self._groups = [unpack(work) for work in task.works]
+        with self._guarded("start"):
             self._analyser = worker.analyser_for(brief)
-        threads = worker.decoding_threads(brief)
+        is_remote = urls.is_url(self._groups[0][1][0].location)
+        threads = max(worker.decoding_threads(brief), REMOTE_THREADS if is_remote else 1)
         self._reader = Reader(brief.settings.side, brief.file_timeout, threads)
         self._part = PartWriter(open_files(brief.store), brief.recipe)
+        # A GPU must not wait for the host, nor a core for the network. A busy core gains nothing.
+        self._reading = Lane(brief.device == "cuda" or is_remote)
+        self._writing = Lane(brief.device == "cuda")
+
+    def close(self) -> None:
+        self._reading.close()
+        self._writing.close()
 
     def make(self) -> Receipt:
-        groups = [(work.label, *work.unpack()) for work in self._task.works]
-        if self._task.failures:
+        if self._task.is_suspect:
             with self._stage("screen"):
-                self._reader.screen([i for _, items, sample in groups for i in (*items, *sample)])
-        batch: dict[Label, list[Item]] = {}
-        images = 0
-        for label, items, sample in groups:
+                self._reader.screen([i for _, own, sample in self._groups for i in own + sample])
+        began = time.perf_counter()
+        batches = self._batches()
+        wanted = (list(chain.from_iterable(batch.values())) for batch in batches)
+        for batch, loaded in zip(batches, self._reading.ahead(self._read, wanted), strict=True):
+            self._add_groups(dict(zip(batch, split(loaded, list(batch.values())), strict=True)))
+        for label, items, sample in self._groups:
             if sample:
                 self._add_large_group(label, items, sample)
-                continue
-            if images + len(items) > BATCH_IMAGES[self._brief.device]:
-                self._add_groups(batch)
-                batch, images = {}, 0
-            batch[label] = items
-            images += len(items)
-        if batch:
-            self._add_groups(batch)
-        with self._stage("write"):
+        self._writing.wait()
+        with self._guarded("write"):
+            worker.check_store(self._brief)
             pieces = self._part.write()
-        return Receipt(pieces, dict(self._seconds))
+        images = sum(len(items) for _, items, _ in self._groups)
+        return Receipt(pieces, images, time.perf_counter() - began, dict(self._seconds))
 
-    def _add_groups(self, batch: dict[Label, list[Item]]) -> None:
-        loaded = self._read([item for items in batch.values() for item in items])
-        shares = dict(zip(batch, split(loaded, list(batch.values())), strict=True))
-        usable = [label for label, share in shares.items() if share.items]
-        with self._analysing():
-            times = {key: video_times(shares[key].items, shares[key].pixels) for key in usable}
-            found = self._analyser.analyse(
-                [shares[label].pixels for label in usable], list(times.values())
-            )
+    def _batches(self) -> list[Groups]:
+        """The groups that can be analysed whole, as many at a time as suit the device."""
+        batches: list[Groups] = []
+        room = 0
+        for label, items, sample in self._groups:
+            if not sample:
+                if len(items) > room:
+                    batches.append({})
+                    room = BATCH_IMAGES[self._brief.device]
+                batches[-1][label] = items
+                room -= len(items)
+        return batches
+
+    def _add_groups(self, shares: dict[Label, Loaded]) -> None:
+        usable = {label: share for label, share in shares.items() if share.items}
+        with self._guarded("analyse"):
+            times = {key: video_times(share.items, share.pixels) for key, share in usable.items()}
+            pixels = [share.pixels for share in usable.values()]
+            found = self._analyser.analyse(pixels, list(times.values()))
         results = dict(zip(usable, found, strict=True))
-        with self._stage("distances"):
-            distances = {label: _distances([arrays]) for label, arrays in results.items()}
-        with self._stage("write"):
-            for label, share in shares.items():
-                if label in results:
-                    self._append(share, results[label])
-                judged = label._replace(video=label.video or times.get(label) is not None)
-                self._part.end_piece(judged, distances.get(label), share.skipped)
+
+        def keep() -> None:
+            with self._stage("distances"):
+                distances = {label: _distances([arrays]) for label, arrays in results.items()}
+            with self._stage("write"):
+                for label, share in shares.items():
+                    if label in results:
+                        self._append(share, results[label])
+                    judged = label._replace(video=label.video or times.get(label) is not None)
+                    self._part.end_piece(judged, distances.get(label), share.skipped)
+
+        self._writing.behind(keep)
 
     def _add_large_group(self, label: Label, items: list[Item], sample: list[Item]) -> None:
         """One chunk at a time, so that memory does not grow with the group."""
@@ -85,24 +117,23 @@ class _PartMaker:
         # Results fitted without a file that may yet be read are to be computed again.
         skipped = {skip.id: skip for skip in standing.skipped if skip.retry}
         descriptors = []
-        for start in range(0, len(items), CHUNK):
-            chunk = self._read(items[start : start + CHUNK])
+        chunks = (items[start : start + CHUNK] for start in range(0, len(items), CHUNK))
+        for chunk in self._reading.ahead(self._read, chunks):
             skipped |= {skip.id: skip for skip in chunk.skipped}
             if not chunk.items:
                 continue
             times = frame_numbers(chunk.items) if label.video else None
-            with self._analysing():
+            with self._guarded("analyse"):
                 if standing.items:
                     found = self._analyser.analyse_chunk(chunk.pixels, standing.pixels, times)
                 else:
                     (found,) = self._analyser.analyse([chunk.pixels], [times])
-            with self._stage("write"):
-                self._append(chunk, found)
+            self._writing.behind(partial(self._stage("write")(self._append), chunk, found))
             if label.pieces == 1:
                 descriptors.append({n: found[n].copy() for n in DISTANCE_ARRAYS if n in found})
         with self._stage("distances"):
             distances = _distances(descriptors) if descriptors else None
-        self._part.end_piece(label, distances, skipped.values())
+        self._writing.behind(partial(self._part.end_piece, label, distances, skipped.values()))
 
     def _read(self, items: Sequence[Item]) -> Loaded:
         with self._stage("read"):
@@ -112,8 +143,8 @@ class _PartMaker:
         self._part.append([item.id for item in loaded.items], {"sizes": loaded.sizes, **arrays})
 
     @contextmanager
-    def _analysing(self) -> Iterator[None]:
-        with worker.restarting_if_stuck(self._brief), self._stage("analyse"):
+    def _guarded(self, stage: str) -> Iterator[None]:
+        with worker.restarting_if_stuck(self._brief), self._stage(stage):
             yield
 
     @contextmanager

@@ -3,20 +3,24 @@
 import logging
 import os
 import socket
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
+from pathlib import Path
 
 from dask.system import CPU_COUNT
 
 from cosal_dask import __version__
 from cosal_dask.analysis import Analyser
-from cosal_dask.collection import Loaded
+from cosal_dask.collection import Loaded, redact, urls
 from cosal_dask.engine.work import Brief
 from cosal_dask.errors import CosalError
 from cosal_dask.kernels import Device, DeviceLostError
 from cosal_dask.settings import Settings
+from cosal_dask.store import runs
+from cosal_dask.store.files import open_files
 from cosal_dask.store.parts import Label
 
 STUCK_SECONDS = 3600  # for one batch, which takes a minute at the very most
@@ -25,12 +29,43 @@ _loading = threading.Lock()
 _last_sample: dict[tuple[str, str, int], Loaded] = {}
 
 
+class UnfitWorkerError(CosalError):
+    """This worker cannot take part in the job."""
+
+
 def analyser_for(brief: Brief) -> Analyser:
     # A worker that joins late has not been through the checks before the run.
     if brief.version != __version__:
-        raise CosalError(f"a worker has cosal-dask {__version__}, and the job {brief.version}")
+        raise UnfitWorkerError(f"has cosal-dask {__version__}, not {brief.version}")
     with _loading:
-        return _load(brief.settings, brief.device)
+        check_source(brief)
+        analyser = _load(brief.settings, brief.device)
+    if brief.cores > 1 and (torch := sys.modules.get("torch")):
+        torch.set_num_threads(brief.cores)
+    return analyser
+
+
+@lru_cache(maxsize=8)
+def check_source(brief: Brief) -> None:
+    if brief.examples and not any(map(is_visible, brief.examples)):
+        raise UnfitWorkerError(f"cannot see the source: no {redact(brief.examples[0])}")
+
+
+def check_store(brief: Brief) -> None:
+    """A part written to an empty mount point, or to a copy of the store, would be lost."""
+    files = open_files(brief.store)
+    if not runs.has_record(files, brief.run):
+        raise UnfitWorkerError(f"cannot see the store {files.name}, or sees an old copy of it")
+
+
+def is_visible(location: str) -> bool:
+    try:
+        if urls.is_url(location):
+            system, path = urls.file_system(location)
+            return bool(urls.patiently(lambda: system.info(path)))
+        return Path(location).exists()
+    except Exception:  # each storage library has its own kinds
+        return False
 
 
 @lru_cache(maxsize=1)
@@ -52,9 +87,11 @@ def sample_for(brief: Brief, label: Label, read: Callable[[], Loaded]) -> Loaded
     return sample
 
 
-def decoding_threads(brief: Brief) -> int | None:
-    """A CPU worker has one core; a GPU worker needs its share of all of them to be kept fed."""
-    return max(CPU_COUNT // brief.workers_per_host, 1) if brief.device == "cuda" else None
+def decoding_threads(brief: Brief) -> int:
+    """A GPU worker needs its share of the host's cores, which its own limit may be already."""
+    if brief.device == "cuda":
+        return max(min(CPU_COUNT, (os.cpu_count() or 1) // brief.workers_per_host), 1)
+    return brief.cores
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from cosal_dask.errors import CosalError
 from cosal_dask.store import runs
@@ -64,7 +65,7 @@ def check_free(log: Log) -> None:
 class Claim:
     """Held from construction until `release`. Meanwhile `progress` is recorded in the store."""
 
-    def __init__(self, log: Log, progress: Callable[[], Json], afresh: bool, **header: object):
+    def __init__(self, log: Log, progress: Callable[[], Json], afresh: bool, **header: Any):
         self._log, self._progress = log, progress
         self.identity = runs.new_claim(log.files)
         if log.header["claim"]:
@@ -78,7 +79,7 @@ class Claim:
                 raise ClaimLostError(log.files)
             folders = (PARTS, INDEXES, LOG, runs.RUNS)
             log.files.write({f"{f}/{METADATA}": encode_group({}) for f in folders}, durable=False)
-            self._record("running")
+            self.record("running")
         except BaseException:
             runs.held_here.discard(self.identity["token"])
             raise
@@ -91,15 +92,15 @@ class Claim:
         self._stop.set()
         self._heart.join(HEARTBEAT_SECONDS)
         with suppress(CosalError), self._log.files.impatient():
-            self._record(state, **details)
+            self.record(state, **details)
             self._log.append(claim=None)
         runs.held_here.discard(self.identity["token"])
 
     def _beat(self) -> None:
         while not self._stop.wait(HEARTBEAT_SECONDS):
             with suppress(StorageError):
-                self._record("running")
+                self.record("running")
 
-    def _record(self, state: str, **details: object) -> None:
+    def record(self, state: str, **details: object) -> None:
         record = {**self._progress(), "state": state, **details}
         runs.write_record(self._log.files, self.identity, record)

@@ -18,6 +18,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 OUTAGE_SECONDS = 120  # how long object storage may be down before a request fails
+_FLUSH_THREADS = 8
 
 
 class StorageError(CosalError):
@@ -107,10 +108,12 @@ class LocalFiles(Files):
             for path, draft in drafts.items():
                 draft.parent.mkdir(parents=True, exist_ok=True)
                 draft.write_bytes(contents[path])
-            # Flushing after all are written lets the file system commit them together.
-            for draft in drafts.values() if durable else ():
-                with draft.open("r+b", buffering=0) as file:
-                    os.fsync(file)
+            if durable and len(drafts) > 1:
+                # Flushes that wait together share one commit of the file system's journal.
+                with ThreadPoolExecutor(_FLUSH_THREADS) as pool:
+                    list(pool.map(_flush, drafts.values()))
+            elif durable:
+                list(map(_flush, drafts.values()))
             for path, draft in drafts.items():
                 move(draft, Path(self.location, path))
         except OSError as error:
@@ -120,6 +123,11 @@ class LocalFiles(Files):
             if isinstance(error, FileExistsError) and move is _link:
                 raise
             raise self._failure("write to", error) from error
+
+
+def _flush(path: Path) -> None:
+    with path.open("r+b", buffering=0) as file:
+        os.fsync(file)
 
 
 def _link(draft: Path, target: Path) -> None:

@@ -34,12 +34,16 @@ def write_record(files: Files, claim: Json, record: Json) -> None:
     write_attributes(files, _folder(claim["run"]), attributes, record["state"] != "running")
 
 
+def has_record(files: Files, run: int) -> bool:
+    return bool(files.names(_folder(run)))
+
+
 def lease_left(files: Files, claim: Json | None) -> float:
     """For how many seconds more a claim stands if its run is silent; 0 if it may be taken."""
     if claim is None or (claim["host"] == socket.gethostname() and not _is_alive(claim)):
         return 0.0
-    record = _read_record(files, claim["run"])
-    return float(max(record.get("updated", claim["started"]) + LEASE_SECONDS - time.time(), 0))
+    updated: float = _read_record(files, claim["run"]).get("updated", claim["started"])
+    return float(max(updated + LEASE_SECONDS - time.time(), 0))
 
 
 def read_records(files: Files, claim: Json | None, last: int | None = None) -> list[Json]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from cosal_dask.collection import Skipped
 from cosal_dask.errors import CosalError
-from cosal_dask.store import upkeep
+from cosal_dask.store import runs, upkeep
 from cosal_dask.store.arrays import DamagedError, Json
 from cosal_dask.store.blocks import blocks_of
 from cosal_dask.store.claim import Claim, check_free, open_log
@@ -77,6 +77,10 @@ class StoreWriter:
         if self._unsaved:
             self._applied, self._unsaved = {}, set()
 
+    def knows(self, group: str) -> bool:
+        """Whether the store had a group that the listing has not come to yet."""
+        return group in self._unseen
+
     def is_current(self, group: str, fingerprint: int) -> bool:
         """Note that a group is in the source, and say whether its stored results stand."""
         return self._unseen.pop(group, _STALE) == fingerprint
@@ -116,16 +120,40 @@ class StoreWriter:
     def drop(self, groups: Iterable[str]) -> None:
         self._commit(Change(dropped=sorted(groups)))
 
-    def lost_by_switch(self) -> tuple[int, int]:
-        """How many old results have no successor in the staged ones, and how many there are."""
+    def drop_regrouped(self, ids: set[str]) -> None:
+        """After a whole listing: drop the groups that it lacked, if it had any of their images."""
+        if not ids:
+            return
+        index, replaced = self.index, set()
+        rows = [row for row, group in enumerate(index.groups) if group in self._unseen]
+        for block in blocks_of(self.files.location, index, rows):
+            try:
+                held = np.split(block.read(["ids"])["ids"], np.cumsum(block.counts)[:-1])
+            except DamagedError:
+                replaced.update(block.groups)
+                continue
+            pairs = zip(block.groups, held, strict=True)
+            replaced.update(group for group, own in pairs if not ids.isdisjoint(own))
+        self.drop(replaced)
+        for group in replaced:
+            del self._unseen[group]
+
+    def previous_start(self) -> float:
+        """When the run before this one began, or 0."""
+        *before, _ = runs.read_records(self.files, self.claim.identity, last=2)
+        return float(before[0]["started"]) if before else 0.0
+
+    def lost_by_switch(self) -> tuple[int, int, list[str]]:
+        """How many old results have no staged successor, of how many, and in which groups."""
         old, new = self._indexes[self._log.current.key], self.index
         unfinished = {group for group, skips in new.skipped.items() if any(s.retry for s in skips)}
         redone = set(new.groups) - unfinished - set(self._unseen)
         hashes, rows = old.id_hashes()
-        doubtful = hashes[np.array([group not in redone for group in old.groups], bool)[rows]]
+        doubtful = np.array([group not in redone for group in old.groups], bool)[rows]
         unusable = [id_hash(s.id) for skips in new.skipped.values() for s in skips if not s.retry]
         covered = np.concatenate([new.id_hashes()[0], np.array(unusable, np.uint32)])
-        return int(np.isin(doubtful, covered, invert=True).sum()), len(hashes)
+        lost = rows[doubtful][np.isin(hashes[doubtful], covered, invert=True)]
+        return len(lost), len(hashes), [old.groups[row] for row in np.unique(lost)]
 
     def switch(self) -> None:
         """Replace the old results by the staged ones, in one step."""

@@ -1,6 +1,5 @@
 """What a run computes, and what it makes of odd input."""
 
-import os
 import shutil
 
 import numpy as np
@@ -170,7 +169,7 @@ def test_refusals_come_before_anything_is_written(photos, store, client, tmp_pat
         run(photos, photos, client)
     with pytest.raises(cd.CosalError, match="Not a directory"):
         run(photos, next(photos.glob("a/*")), client)
-    assert sorted(os.listdir(photos)) == list("abcde")
+    assert sorted(path.name for path in photos.iterdir()) == list("abcde")
 
 
 @pytest.mark.skipif(gpu_count() > 0, reason="this machine has a GPU")

@@ -109,7 +109,7 @@ class Container:
     def _read_header(self) -> Index:
         index, file_size = Index(from_header=True), self._av.size
         for entry in self._stream.index_entries:
-            if entry.pos + entry.size > file_size:
+            if file_size is not None and entry.pos + entry.size > file_size:
                 index.cut_short = True
                 break
             index.add(entry.timestamp, entry.is_keyframe, entry.is_discard)
@@ -175,7 +175,7 @@ def to_pixels(
     )
     pixels = scaled.to_ndarray()
     # `frame.side_data` would make a cycle, which keeps the frame until the next collection.
-    if matrix := SideDataContainer(frame).get("DISPLAYMATRIX"):
+    if matrix := SideDataContainer(frame).get("DISPLAYMATRIX"):  # type: ignore[call-arg]
         # A stored (x, y) is shown at (ax + cy, bx + dy).
         a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
         if abs(b) > abs(a):

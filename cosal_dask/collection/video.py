@@ -30,6 +30,9 @@ UNLISTED = -1
 _DIGITS = 6
 _NUMBER = re.compile(r"([0-9]{1,30})")
 _FRAME_ID = re.compile(rf"(.+)/([0-9]{{{_DIGITS},12}})", re.DOTALL)
+_CAMERA_NAME = re.compile(
+    r"(^|/)(IMG|_MG|_?DSC[FN]?|PXL|DJI|GOPR|P)_?[0-9]+(_[0-9]{6,9})?\.(?i:jpe?g|heic)$"
+)
 _RECENT_PIXELS = 2**25
 _OPEN_VIDEOS = 2
 
@@ -72,10 +75,13 @@ def video_group(file: Item, step: int) -> Group:
 def frame_numbers(items: Sequence[Item]) -> NDArray[np.float64] | None:
     """Numbers that would put `items` in order of time, were they frames; None if they cannot be.
 
-    Separate files qualify when their names differ in digits alone, which photos' names often do.
+    Separate files qualify when their names differ in digits alone, unless a camera named them:
+    in a burst, the subject need not be what moves.
     """
     if all(item.frame is not None for item in items):
         return np.arange(len(items), dtype=np.float64)
+    if _CAMERA_NAME.search(items[0].id):
+        return None
     words, numbers = _NUMBER.split(items[0].id)[::2], []
     for item in items:
         parts = _NUMBER.split(item.id)

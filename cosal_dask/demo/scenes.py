@@ -87,7 +87,7 @@ def write_collection(photos: Path, masks: Path) -> None:
         for index in range(IMAGES_PER_GROUP):
             background = backgrounds[(2 * number + index) % len(backgrounds)]
             scene = np.asarray(
-                cv2.resize(background, (WIDTH, HEIGHT), interpolation=cv2.INTER_CUBIC)
+                cv2.resize(background, (WIDTH, HEIGHT), interpolation=cv2.INTER_CUBIC), np.uint8
             )
             centre = random.uniform(0.38, 0.62, 2) * (WIDTH, HEIGHT)
             width = random.uniform(150, 210)

@@ -15,6 +15,7 @@ Floats = NDArray[np.float32]
 SIDE = 64  # flow is measured at this size, and lengths here are in its pixels
 SAME_SHOT = 0.3  # the share of a frame's detail that must be found again in the next
 CONTINUOUS = 0.6  # the same, for taking separate files for a video
+ALIKE = 0.5  # and the correlation of their brightness that it takes
 PROBES = 7
 STILL = 0.05  # shifts this small are noise
 GREY_NOISE = 3.0
@@ -45,15 +46,20 @@ class Motion:
         for way, order in enumerate([range(1, len(planes)), range(len(planes) - 2, -1, -1)]):
             for frame in order:
                 if self.trust[frame, way].any():
-                    flow = enlarge(self.flows[frame, way] * (side / SIDE), side)
-                    weight = enlarge(self.trust[frame, way] * inertia, side)
+                    flow = resized(self.flows[frame, way] * (side / SIDE), side)
+                    weight = resized(self.trust[frame, way] * inertia, side)
                     carried = _pull(planes[frame + 2 * way - 1], flow)
                     planes[frame] += weight * (carried - planes[frame])
         return planes
 
 
-def enlarge(plane: Floats, side: int) -> Floats:
-    return np.asarray(cv2.resize(plane, (side, side)), np.float32)
+def resized(plane: Floats, side: int) -> Floats:
+    method = cv2.INTER_AREA if side < len(plane) else cv2.INTER_LINEAR
+    return np.asarray(cv2.resize(plane, (side, side), interpolation=method), np.float32)
+
+
+def all_resized(planes: Floats, side: int) -> Floats:
+    return np.stack([resized(plane, side) for plane in planes])
 
 
 @cache
@@ -63,7 +69,9 @@ def _grid(side: int) -> Floats:
 
 def _small_grey(frame: Frames) -> Frames:
     grey = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
-    return np.asarray(cv2.resize(grey, (SIDE, SIDE), interpolation=cv2.INTER_AREA))
+    # Stripes finer than the small frame would seem to move against a pan.
+    smooth = cv2.GaussianBlur(grey, (0, 0), 0.6 * len(grey) / SIDE)
+    return np.asarray(cv2.resize(smooth, (SIDE, SIDE), interpolation=cv2.INTER_AREA))
 
 
 def _flow_finder() -> Any:
@@ -73,16 +81,17 @@ def _flow_finder() -> Any:
     finder.setPatchSize(4)
     finder.setPatchStride(2)
     finder.setGradientDescentIterations(8)
+    finder.setVariationalRefinementIterations(2)
     return finder
 
 
 def _pull(values: NDArray[Any], flow: Floats) -> NDArray[Any]:
-    places = _grid(len(flow)) + flow
-    return cv2.remap(values, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore
+    places = _grid(len(values)) + flow
+    return cv2.remap(values, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
 
 def _length(vectors: Floats) -> Floats:
-    return np.sqrt(vectors[..., 0] ** 2 + vectors[..., 1] ** 2)
+    return np.asarray(np.sqrt(vectors[..., 0] ** 2 + vectors[..., 1] ** 2))
 
 
 def _middle(values: NDArray[Any]) -> float:
@@ -90,9 +99,17 @@ def _middle(values: NDArray[Any]) -> float:
     return float(np.partition(values, values.size // 2, axis=None)[values.size // 2])
 
 
+def _pan(first: Frames, second: Frames) -> Floats:
+    """A large shift of the whole frame, which the flow's own search would lose; or else none."""
+    shift, peak = cv2.phaseCorrelate(first.astype(np.float32), second.astype(np.float32))
+    return np.rint(np.array(shift, np.float32)) * (peak > 0.1 and max(map(abs, shift)) > 1.5)
+
+
 def _match(finder: Any, first: Frames, second: Frames) -> tuple[Floats, NDArray[np.bool_], float]:
     """The flow each way, where each leads back to its start, and the share of detail that does."""
-    flows = np.stack([finder.calc(first, second, None), finder.calc(second, first, None)])
+    pan = _pan(first, second)
+    ways = (first, second, pan), (second, first, -pan)
+    flows = np.stack([finder.calc(a, _pull(b, shift), None) + shift for a, b, shift in ways])
     holds = _length(flows + np.stack([_pull(flows[1], flows[0]), _pull(flows[0], flows[1])])) < 1
     detail = np.stack([cv2.absdiff(grey, cv2.blur(grey, (5, 5))) for grey in (first, second)])
     return flows, holds, float((detail * holds).sum() / max(detail.sum(), 1))
@@ -177,10 +194,13 @@ def measure_motion(frames: Sequence[Frames], follows: NDArray[np.bool_]) -> Moti
             near[after - 1].append(forwards)
             near[after].append(backwards)
     shots = np.cumsum(is_cut, out=motion.shots)
+    is_quick = [any(side.activity == 1 for side in sides) for sides in near]
 
     @lru_cache(maxsize=2 * FAR)
     def far_from(first: int) -> list[_Movement]:
         if first < 0 or first + FAR >= count or shots[first] != shots[first + FAR]:
+            return []
+        if any(is_quick[first : first + FAR + 1]):  # the place that it has left would seem to move
             return []
         found = _compare(finder, greys[first], greys[first + FAR])
         return found[2] if found else []
@@ -202,12 +222,17 @@ def is_continuous(frames: Sequence[Frames], follows: NDArray[np.bool_]) -> bool:
     pairs = np.flatnonzero(follows).tolist()
     if len(pairs) < PROBES:
         return False
-    finder, votes = _flow_finder(), [0, 0]
-    for probe in range(PROBES):
-        after = pairs[(2 * probe + 1) * len(pairs) // (2 * PROBES)]
+    probes = [pairs[(2 * probe + 1) * len(pairs) // (2 * PROBES)] for probe in range(PROBES)]
+    # Flow costs a hundred times as much as this look at a few pixels, which turns most photos away.
+    step = len(frames[0]) // 16
+    few = [[frames[i][step // 2 :: step, step // 2 :: step, 1] for i in (p - 1, p)] for p in probes]
+    greys = np.array(few, np.float32).reshape(PROBES, 2, -1)
+    greys -= greys.mean(axis=2, keepdims=True)
+    products = greys @ greys.transpose(0, 2, 1)
+    alike = products[:, 0, 1] >= ALIKE * np.sqrt(products[:, 0, 0] * products[:, 1, 1])
+    needed, candidates = PROBES // 2 + 1, np.compress(alike, probes).tolist()
+    while 0 < needed <= len(candidates):
+        after = candidates.pop()
         first, second = _small_grey(frames[after - 1]), _small_grey(frames[after])
-        alike = cv2.matchTemplate(first, second, cv2.TM_CCOEFF_NORMED).item() > 0.3
-        votes[alike and _match(finder, first, second)[2] > CONTINUOUS] += 1
-        if max(votes) > PROBES // 2:
-            break
-    return votes[True] > votes[False]
+        needed -= _match(_flow_finder(), first, second)[2] > CONTINUOUS
+    return needed == 0

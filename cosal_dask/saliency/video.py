@@ -10,18 +10,21 @@ from numpy.typing import NDArray
 from cosal_dask.kernels import Array, Backend
 from cosal_dask.saliency.batch import Saliency
 from cosal_dask.saliency.features import COLOUR_BINS, colour_bins
-from cosal_dask.saliency.motion import enlarge, measure_motion
+from cosal_dask.saliency.layers import Layers
+from cosal_dask.saliency.motion import Floats, all_resized, measure_motion
 from cosal_dask.saliency.scaling import as_bytes, calibrate
+from cosal_dask.saliency.token_match import redrawn, token_match, voted_mean
 
 Rows = NDArray[np.intp]
-Floats = NDArray[np.float32]
 
 MOTION_INERTIA = 0.5
-MAP_INERTIA = 0.4
+MAP_INERTIA = 0.35
 STILL_VOTE = 0.02  # of a frame in which only the camera moves, on what the object looks like
 FOREIGN = 0.8  # a frame is from another film if its colours are less alike than this, against most
 OBJECT_COLOURS = 0.4  # a mask needs this share of the usual support from the object's colours
 WITHOUT_MOTION = 0.35  # and this much more if it stands still while the object mostly moves
+STOPPED = 0.7  # the overlap with its usual colour counts that such a mask needs, as a share
+PEAK = 0.5  # a frame without so good a match of tokens lacks the object
 SHARPNESS = 10  # of presence around these limits
 
 
@@ -52,69 +55,66 @@ def follow_object(
     clip: Clip,
     found: Saliency,
     start: int,
-    learned: bool,
+    learned: bool = False,
 ) -> None:
-    """Revise `found` from row `start` on, where it holds a method's results for `images`.
-
-    With `learned`, its maps already have the shapes of objects, and motion only chooses among them.
-    """
+    """Revise `found` from row `start` on, where it holds a method's results for `images`."""
     if len(clip.rows) < 2:
         return
-    xp, rows, shape = backend.xp, backend.to_device(start + clip.rows), (-1, *images.shape[1:3])
+    rows, side = backend.to_device(start + clip.rows), images.shape[1]
     motion = measure_motion([images[row] for row in clip.rows], clip.follows)
+    motion.steady(motion.moving, MOTION_INERTIA)
     votes = np.maximum(motion.activity, np.float32(STILL_VOTE) * ~motion.fixed_camera)
 
     def in_slabs(function: Callable[..., Array], *arrays: Array) -> Array:
-        return backend.in_slabs(function, 32 * shape[1] * shape[2], *arrays)
+        return backend.in_slabs(function, 32 * side**2, *arrays)
 
-    def colours_under(bins: Array, weights: Array) -> Array:
-        return backend.histogram(bins, COLOUR_BINS, as_bytes(weights)).astype(np.float32) / 255
+    def colours_under(codes: Array, cue: Array) -> Array:
+        weights = as_bytes(calibrate(backend, cue) ** 2)
+        return backend.histogram(codes, COLOUR_BINS, weights).astype(np.float32) / 255
 
-    moving = motion.steady(motion.moving, MOTION_INERTIA)
     cues = in_slabs(
-        lambda some, planes: _with_motion(backend, found.maps[some], planes, learned), rows, moving
+        lambda some, moving: _with_motion(backend, found.maps[some], moving), rows, motion.moving
     )
     bins = in_slabs(lambda some: colour_bins(backend.lab(images[some])), clip.rows)
     seen = backend.to_host(backend.histogram(bins, COLOUR_BINS)).astype(np.float32)
-    seeds = backend.to_host(
-        in_slabs(lambda codes, cue: colours_under(codes, calibrate(backend, cue) ** 2), bins, cues)
-    )
+    seeds = backend.to_host(in_slabs(colours_under, bins, cues))
+    belonging = _belonging(seeds, seen, votes[: clip.witnesses])
+    votes *= belonging > 0
     # How often each colour is the object's.
-    odds = _mean(seeds, votes) / (_mean(seen, votes) + 1)
+    odds = voted_mean(seeds, votes) / (voted_mean(seen, votes) + 1)
 
     def with_colour(codes: Array, cue: Array) -> Array:
-        table = xp.broadcast_to(backend.to_device(odds), (len(codes), COLOUR_BINS))
-        blurred = backend.blur(cue.reshape(shape)).reshape(cue.shape)
-        return calibrate(backend, xp.sqrt(backend.lookup(codes, table) * blurred))
+        table = backend.xp.broadcast_to(backend.to_device(odds), (len(codes), COLOUR_BINS))
+        blurred = backend.blur(cue.reshape(-1, side, side)).reshape(cue.shape)
+        return calibrate(backend, backend.xp.sqrt(backend.lookup(codes, table) * blurred))
 
-    if not learned:
-        cues = in_slabs(with_colour, bins, cues)
-    maps = backend.to_device(motion.steady(backend.to_host(cues).reshape(shape), MAP_INERTIA))
-    inside = backend.histogram(bins, COLOUR_BINS, (maps > 0.5).reshape(bins.shape))
-    margin = np.minimum(
-        _belonging(seeds, seen, votes[: clip.witnesses]),
-        _support(backend.to_host(inside), odds, motion.activity, votes),
-    )
-    presence = (0.5 + SHARPNESS * _without_blips(margin, motion.shots) / 2).clip(0, 1)
+    def steadied(planes: Array) -> Array:
+        on_host = backend.to_host(planes).reshape(-1, side, side)
+        return backend.to_device(motion.steady(on_host, MAP_INERTIA))
+
+    if not votes.any():  # nothing ever moves, so the method knows best
+        maps, support = steadied(found.maps[rows]), backend.to_host(found.presence[rows]) - 0.5
+    elif isinstance(found, Layers):
+        del cues
+        match = token_match(backend, found, rows, motion, votes)
+        maps = steadied(in_slabs(lambda some, m: redrawn(backend, found, some, m), rows, match))
+        support = match.max(axis=(1, 2)) - PEAK
+    else:
+        maps = steadied(in_slabs(with_colour, bins, cues))
+        inside = backend.histogram(bins, COLOUR_BINS, (maps > 0.5).reshape(bins.shape))
+        support = _colour_support(backend.to_host(inside), odds, motion.activity, votes)
+    margin = _without_blips(np.minimum(belonging, support), motion.shots)
+    presence = (0.5 + SHARPNESS * margin / 2).clip(0, 1)
     # Below one half, no pixel of a frame without the object gets into its mask.
     maps *= backend.to_device(np.where(presence < 0.5, presence, 1), np.float32)[:, None, None]
     found.maps[rows], found.presence[rows] = maps, backend.to_device(presence, np.float32)
 
 
-def _with_motion(backend: Backend, maps: Array, moving: Floats, learned: bool) -> Array:
+def _with_motion(backend: Backend, maps: Array, moving: Floats) -> Array:
     """Scores (n, side * side). Where nothing moves in a frame, its map stands."""
-    count, side = maps.shape[:2]
-    still = backend.to_device(1 - moving.max(axis=(1, 2)))[:, None]
-    speeds = backend.to_device(np.stack([enlarge(plane, side).ravel() for plane in moving]))
-    maps = maps.reshape(count, -1)
-    if learned:
-        return maps
-    return speeds * (0.5 + maps) + still * (0.25 + maps)
-
-
-def _mean(values: NDArray[Any], votes: Floats) -> NDArray[Any]:
-    """Over frames, by their votes; zero if none has any."""
-    return np.asarray(np.einsum("i,i...", votes, values) / (votes.sum() + np.float32(1e-9)))
+    still = backend.to_device(1 - moving.max(axis=(1, 2)))[:, None, None]
+    speeds = backend.to_device(all_resized(moving, maps.shape[1]))
+    return (speeds * (0.5 + maps) + still * (0.25 + maps)).reshape(len(maps), -1)
 
 
 def _belonging(objects: Floats, scenes: Floats, votes: Floats) -> NDArray[Any]:
@@ -132,12 +132,21 @@ def _belonging(objects: Floats, scenes: Floats, votes: Floats) -> NDArray[Any]:
     return np.asarray(closer / usual - FOREIGN if usual > FOREIGN else np.ones_like(closer))
 
 
-def _support(inside: NDArray[Any], odds: Floats, activity: Floats, votes: Floats) -> NDArray[Any]:
-    """Negative for a frame whose mask holds colours that are seldom the object's."""
-    support = (inside * odds).sum(axis=1) / inside.sum(axis=1).clip(1)
-    stillness = (_mean(activity, votes) - activity).clip(0)
-    needed = OBJECT_COLOURS + WITHOUT_MOTION * stillness
-    return np.asarray(support / (_mean(support, votes) + 1e-9) - needed)
+def _colour_support(
+    inside: NDArray[Any], odds: Floats, activity: Floats, votes: Floats
+) -> NDArray[Any]:
+    """Negative for a frame whose mask holds colours that are seldom the object's.
+
+    Where a mostly moving object may have stopped or left, the mask must be of its size too.
+    """
+    areas, usual = inside.sum(axis=1), voted_mean(inside, votes)
+    support = (inside * odds).sum(axis=1) / areas.clip(1)
+    dice = 2 * np.minimum(inside, usual).sum(axis=1) / (areas + usual.sum() + 1)
+    stillness = (voted_mean(activity, votes) - activity).clip(0)
+    by_colour, by_size = (values / (voted_mean(values, votes) + 1e-9) for values in (support, dice))
+    by_colour -= OBJECT_COLOURS + WITHOUT_MOTION * stillness
+    by_size += 1 / SHARPNESS - STOPPED * stillness
+    return np.asarray(np.minimum(by_colour, by_size))
 
 
 def _without_blips(values: NDArray[Any], shots: Rows) -> NDArray[Any]:

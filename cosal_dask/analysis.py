@@ -151,8 +151,7 @@ class Analyser:
         found = self._method(batch)
         for unit, start in zip(units, batch.starts, strict=False):
             if unit.clip and self.settings.method in ("fused", "semantic"):
-                learned = self.settings.method == "semantic"
-                follow_object(self.backend, unit.images, unit.clip, found, start, learned)
+                follow_object(self.backend, unit.images, unit.clip, found, start)
         masks = segment(self.backend, batch.images, found.maps, self.settings.smoothness)
         if self.settings.method == "semantic":
             masks &= (found.presence >= 0.5)[:, None, None]

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.analysis import CHUNK, Analyser, Arrays, content_order, sample_indices
+from cosal_dask.analysis import CHUNK, Analyser, Arrays, Times, content_order, sample_indices
 from cosal_dask.collection import to_working_size
 from cosal_dask.errors import UsageError
 from cosal_dask.kernels import DeviceName, choose_device
 from cosal_dask.resize import scale_map, scale_mask
 from cosal_dask.retrieval.distance import distance_matrix
+from cosal_dask.retrieval.printed import Metric, printed_distances
 from cosal_dask.settings import Method, Settings, make_settings
 
 # Keeps the model of `semantic` loaded from one call to the next.
@@ -49,6 +50,10 @@ class Result:
         """The robust distance between every two images, (M, M)."""
         return distance_matrix(self.arrays, self.arrays)
 
+    def printed_distances(self, metric: Metric = "chi2") -> NDArray[np.float32]:
+        """Eq. 12 as printed, (M, M). `metric` is a name, or a function of two histograms."""
+        return printed_distances(self.arrays, self.arrays, metric)
+
     def __len__(self) -> int:
         return len(self.sizes)
 
@@ -66,12 +71,13 @@ def detect(
     method: Method = "fused",
     *,
     device: DeviceName = "auto",
+    video: bool = False,
     **settings: Any,
 ) -> Result:
     """Find the object that `images` have in common.
 
-    Each image is a path, a URL, a Pillow image or an array (grey, RGB or RGBA). Further keywords
-    are fields of `Settings`.
+    Each image is a path, a URL, a Pillow image or an array (grey, RGB or RGBA). With `video`
+    they are frames, in order, and motion is used too. Further keywords are fields of `Settings`.
 
     >>> from skimage import data
     >>> left, right, _ = data.stereo_motorcycle()
@@ -88,13 +94,17 @@ def detect(
         raise UsageError("detect needs at least one image")
     pixels, sizes = np.stack([pixels for pixels, _ in scaled]), [size for _, size in scaled]
     analyser = _analyser(chosen, choose_device(device, len(pixels)))
-    return Result(pixels, sizes, _analyse(analyser, pixels))
+    return Result(pixels, sizes, _analyse(analyser, pixels, video))
 
 
-def _analyse(analyser: Analyser, pixels: NDArray[np.uint8]) -> Arrays:
+def _analyse(analyser: Analyser, pixels: NDArray[np.uint8], video: bool) -> Arrays:
+    def times(frames: NDArray[np.uint8]) -> Times | None:
+        return np.arange(len(frames), dtype=np.float64) if video else None
+
     if len(pixels) <= CHUNK:
-        return analyser.analyse([pixels])[0]
-    sample = pixels[content_order(pixels)[sample_indices(len(pixels))]]
-    starts = range(0, len(pixels), CHUNK)
-    chunks = [analyser.analyse_chunk(pixels[i : i + CHUNK], sample) for i in starts]
+        return analyser.analyse([pixels], [times(pixels)])[0]
+    order = np.arange(len(pixels)) if video else content_order(pixels)
+    sample = pixels[order[sample_indices(len(pixels), in_pairs=video)]]
+    parts = (pixels[start : start + CHUNK] for start in range(0, len(pixels), CHUNK))
+    chunks = [analyser.analyse_chunk(part, sample, times(part)) for part in parts]
     return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}

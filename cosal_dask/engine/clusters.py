@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from copy import deepcopy
 from importlib import import_module
 from typing import Any
 
@@ -12,6 +13,7 @@ from cosal_dask.collection import describe_error
 from cosal_dask.engine.asking import ask
 from cosal_dask.engine.dashboard import DEFAULT_PORT
 from cosal_dask.engine.job import Cluster
+from cosal_dask.engine.lanes import within
 from cosal_dask.engine.local import LOOPBACK, local_cluster
 from cosal_dask.errors import CosalError
 from cosal_dask.kernels import DeviceName, choose_device
@@ -28,7 +30,7 @@ def connect(
     with ExitStack() as stack:
         try:
             if spec.kind == "local":
-                local = local_cluster(spec, choose_device(device, images), images)
+                local = local_cluster(spec, choose_device(spec.device_for(device), images), images)
                 target, wanted = stack.enter_context(local)
             elif spec.kind == "scheduler":
                 target, wanted = spec.address, 1
@@ -37,9 +39,11 @@ def connect(
                 target, wanted = stack.enter_context(deploy(spec)), 1
             options = spec.options if spec.kind == "scheduler" else {}
             client = Client(target, set_as_default=False, security=_security(spec), **options)
-        except (OSError, RuntimeError, TypeError, ValueError) as error:
+        except CosalError:
+            raise
+        except Exception as error:  # each deployment library has its own kinds
             action = f"reach {spec.address}" if spec.address else f"start the {spec.kind} cluster"
-            raise CosalError(f"cannot {action}: {describe_error(error)}") from error
+            raise CosalError(f"cannot {action}: {_reason(error)}") from None
         stack.callback(client.close)
         wait_for_workers(client, wanted, spec.wait_seconds)
         yield client
@@ -52,6 +56,13 @@ def wait_for_workers(client: Client, count: int, seconds: float) -> None:
         if waited > seconds:
             raise CosalError(f"the cluster's workers did not come within {seconds:g} s")
         time.sleep(min(0.02 + waited / 50, 1))
+
+
+def _reason(error: BaseException) -> str:
+    """Dask wraps what went wrong in "failed to start" and "timed out"."""
+    while error.__cause__:
+        error = error.__cause__
+    return describe_error(error)
 
 
 def _security(spec: Cluster) -> Security | None:
@@ -71,7 +82,7 @@ def _slurm(spec: Cluster) -> Iterator[Any]:
     options = {"security": True, **spec.options}
     scheduler = {"dashboard_address": f"{LOOPBACK}:{DEFAULT_PORT}"}
     scheduler |= options.pop("scheduler_options", {})
-    jobqueue = _library("dask_jobqueue", "dask-jobqueue")
+    jobqueue = _library("dask_jobqueue", "slurm")
     with jobqueue.SLURMCluster(scheduler_options=scheduler, **options) as cluster:
         # Unlike a fixed number, this replaces jobs that end or are pre-empted.
         cluster.adapt(minimum=spec.workers or 1, maximum=spec.workers or 1)
@@ -79,12 +90,20 @@ def _slurm(spec: Cluster) -> Iterator[Any]:
 
 
 def _kubernetes(spec: Cluster) -> Any:
-    operator = _library("dask_kubernetes.operator", "dask-kubernetes")
-    return operator.KubeCluster(**{"n_workers": spec.workers or 1, **spec.options})
+    operator = _library("dask_kubernetes.operator", "kubernetes")
+    options = {"quiet": True, "n_workers": spec.workers, **deepcopy(spec.options)}
+    if spec.workers and isinstance(own := options.get("custom_cluster_spec"), dict):
+        own["spec"]["worker"]["replicas"] = spec.workers  # `n_workers` does not reach it
+    try:
+        # It would wait for ever for a pod whose image cannot be pulled.
+        return within(spec.wait_seconds, lambda: operator.KubeCluster(**options))
+    except TimeoutError as error:
+        reason = str(error) or f"its scheduler did not come within {spec.wait_seconds:g} s"
+        raise CosalError(f"cannot start the kubernetes cluster: {reason}") from None
 
 
-def _library(module: str, distribution: str) -> Any:
+def _library(module: str, extra: str) -> Any:
     try:
         return import_module(module)
     except ImportError:
-        raise CosalError(f"this kind of cluster needs `pip install {distribution}`") from None
+        raise CosalError(f"this kind of cluster needs the `{extra}` extra of cosal-dask") from None

@@ -1,5 +1,7 @@
 """Reading the YAML files that describe jobs and clusters."""
 
+import os
+import re
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -32,6 +34,16 @@ def read_mapping(path: Path) -> dict[str, Any]:
                 seen.add(str(key.value))
             return super().construct_mapping(node, deep)
 
+    def plain_number_or_text(loader: Loader, node: Any) -> Any:
+        """YAML 1.1 would read 010 as 8, a wall time of 10:00:00 as 36000, and a date as a date."""
+        text = loader.construct_scalar(node)
+        if not re.fullmatch(r"[-+]?(0|[1-9]\d*)(\.\d+)?", text):
+            return text
+        return float(text) if "." in text else int(text)
+
+    for kind in ("int", "float", "timestamp"):
+        Loader.add_constructor(f"tag:yaml.org,2002:{kind}", plain_number_or_text)
+
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -51,11 +63,18 @@ def read_mapping(path: Path) -> dict[str, Any]:
     return {str(key): value for key, value in values.items()}
 
 
-def relative_to(folder: Path, value: Any) -> Any:
-    """A path in a file is relative to that file."""
-    if not isinstance(value, str) or not value or urls.is_url(value):
+def resolve_path(file: Path, value: Any) -> Any:
+    """A path in a file is relative to that file, and may hold `~` and `${VARIABLES}`."""
+    if type(value) not in (str, int) or value == "":
         return value
-    return str(folder.absolute() / Path(value).expanduser())
+    try:
+        text = re.sub(r"\$\{(\w+)\}", lambda found: os.environ[found[1]], str(value))
+    except KeyError as error:
+        raise CosalError(f"{file}: the variable {error.args[0]} is not set") from None
+    if urls.is_url(text):
+        return text
+    # Without `..`, which a store would record; but a link among the file's folders is followed.
+    return os.path.normpath(file.parent.resolve() / Path(text).expanduser())
 
 
 def validate(

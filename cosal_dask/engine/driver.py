@@ -19,6 +19,7 @@ from cosal_dask.settings import Method
 from cosal_dask.store.claim import check_destination
 from cosal_dask.store.files import open_files
 from cosal_dask.store.log import Recipe
+from cosal_dask.store.verification import ALONE
 from cosal_dask.store.writer import StoreWriter
 
 if TYPE_CHECKING:
@@ -127,7 +128,7 @@ def _regroup(
         workers.connect()
     found = group_by_similarity(
         listing,
-        f"{open_files(job.store).location}/derived/alone",
+        f"{open_files(job.store).location}/{ALONE}",
         compute_alone,
         device=job.device,
         cluster=job.cluster,

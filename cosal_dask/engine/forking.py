@@ -11,13 +11,7 @@ from contextlib import contextmanager
 from multiprocessing import forkserver
 from typing import Any
 
-WORKER_ENVIRONMENT = {
-    **{f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS", "NUMBA")},
-    # With Dask's own value, glibc hands each temporary array back and faults it in again.
-    "MALLOC_TRIM_THRESHOLD_": str(2**27),
-    "MALLOC_MMAP_THRESHOLD_": str(2**25),
-    "MALLOC_ARENA_MAX": "2",  # each arena keeps that much
-}
+WORKER_ENVIRONMENT = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "MKL", "OPENBLAS", "NUMBA")}
 
 _server: Any = forkserver.ensure_running.__self__ if sys.platform == "linux" else None  # type: ignore[attr-defined]
 _is_ours = False

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from cosal_dask.collection import urls
-from cosal_dask.engine.documents import Document, read_mapping, relative_to, validate
+from cosal_dask.engine.documents import Document, read_mapping, resolve_path, validate
 from cosal_dask.errors import UsageError
 from cosal_dask.kernels import DeviceName
 from cosal_dask.settings import Settings
@@ -27,6 +27,7 @@ class Cluster(Document):
 
     kind: Literal["local", "scheduler", "slurm", "kubernetes"] = "local"
     workers: int | None = Field(default=None, ge=1)
+    device: DeviceName = "auto"
     address: str | None = None
     tls: Tls | None = None
     wait_seconds: float = Field(default=600, gt=0)
@@ -41,6 +42,9 @@ class Cluster(Document):
         if self.kind == "scheduler" and self.workers:
             raise ValueError("the number of workers cannot be set for an existing scheduler")
         return self
+
+    def device_for(self, wanted: DeviceName) -> DeviceName:
+        return self.device if wanted == "auto" else wanted
 
 
 class Distances(Document):
@@ -99,6 +103,8 @@ def make_job(file: PathLike | None = None, **given: Any) -> Job:
     }
     if given.keys() & {"cluster", "scheduler"}:
         values = {k: v for k, v in values.items() if k not in ("cluster", "scheduler", "workers")}
+    if given.get("distances") is True and values.get("distances"):
+        del given["distances"]  # the file says how
     if isinstance(given.get("settings"), Settings):
         given["settings"] = given["settings"].model_dump()
     # A file's `method` and its `settings` are one thing, which arguments amend key by key.
@@ -115,15 +121,16 @@ def make_job(file: PathLike | None = None, **given: Any) -> Job:
     if isinstance(values.get("distances"), bool):
         values["distances"] = {} if values["distances"] else None
     origin = f"{file}: " if file else ""
-    return validate(_JobFile, values, origin, UsageError)
+    job = validate(_JobFile, values, origin, UsageError)
+    return job.model_copy(update={"device": job.cluster.device_for(job.device)})
 
 
 def _read_job(path: Path) -> dict[str, Any]:
     values = read_mapping(path)
     for name in values.keys() & {"source", "store", "report", "cluster"}:
-        values[name] = relative_to(path.parent, values[name])
+        values[name] = resolve_path(path, values[name])
     if isinstance(values.get("cluster"), dict):
-        values["cluster"] = _with_paths_from(path.parent, values["cluster"])
+        values["cluster"] = _with_paths_from(path, values["cluster"])
     # `distances:` with nothing after it asks for the step.
     if values.get("distances", False) is None:
         values["distances"] = True
@@ -135,7 +142,7 @@ def _cluster_values(cluster: Any, scheduler: Any, workers: Any) -> dict[str, Any
         raise UsageError("give a cluster or a scheduler, not both")
     if isinstance(cluster, str | os.PathLike):
         path = Path(cluster)
-        cluster = _with_paths_from(path.parent, read_mapping(path))
+        cluster = _with_paths_from(path, read_mapping(path))
         validate(Cluster, cluster, f"{path}: ", UsageError)
     if not isinstance(cluster, Mapping | None):
         raise UsageError("`cluster` must be a file's name or hold `key: value` lines")
@@ -145,7 +152,7 @@ def _cluster_values(cluster: Any, scheduler: Any, workers: Any) -> dict[str, Any
     return values if workers is None else values | {"workers": workers}
 
 
-def _with_paths_from(folder: Path, cluster: dict[str, Any]) -> dict[str, Any]:
+def _with_paths_from(file: Path, cluster: dict[str, Any]) -> dict[str, Any]:
     if isinstance(tls := cluster.get("tls"), dict):
-        return cluster | {"tls": {key: relative_to(folder, path) for key, path in tls.items()}}
+        return cluster | {"tls": {key: resolve_path(file, path) for key, path in tls.items()}}
     return cluster

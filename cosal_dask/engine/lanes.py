@@ -1,5 +1,6 @@
-"""Letting one stage of a task run a batch ahead of the analysis, or a batch behind it."""
+"""Calls on other threads: to overlap a task's stages, or to give up on one that hangs."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
@@ -7,6 +8,20 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+def within(seconds: float, function: Callable[[], R]) -> R:
+    """Raises `TimeoutError`. A call that never returns cannot be stopped, only left behind."""
+    future: Future[R] = Future()
+
+    def attempt() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=attempt, name="cosal-attempt", daemon=True).start()
+    return future.result(seconds)
 
 
 class Lane:

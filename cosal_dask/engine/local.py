@@ -64,8 +64,8 @@ def local_cluster(spec: Cluster, device: Device, images: int | None) -> Iterator
         stack.enter_context(dask.config.set(_CONFIG))
         stack.enter_context(_workers_skip_main_script())
         # Dask would set these in the calling process, and leave them there.
-        seed = os.environ.get("PYTHONHASHSEED", "6640")
-        stack.enter_context(environment(WORKER_ENVIRONMENT | {"PYTHONHASHSEED": seed}))
+        seed = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "6640")}
+        stack.enter_context(environment(WORKER_ENVIRONMENT | seed))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"Port \d+ is already in use")
             if device == "cuda":

@@ -1,12 +1,11 @@
 """Loading images on a worker, so that no file can hold it up for ever."""
 
-import threading
 from collections.abc import Sequence
-from concurrent.futures import Future
 
 import numpy as np
 
 from cosal_dask.collection import Item, Loaded, Skipped, load
+from cosal_dask.engine.lanes import within
 from cosal_dask.engine.screening import screen
 
 _IMAGES_PER_THREAD = 64  # a thread that needs longer than one file's time-out for these has stalled
@@ -43,19 +42,9 @@ class Reader:
             return self._within(self._timeout * len(items), items)
 
     def _within(self, seconds: float, items: Sequence[Item]) -> Loaded:
-        """A read that never returns cannot be stopped, only left behind on its thread."""
         harmful = [self._harmful[i] for i in items if i in self._harmful] if self._harmful else []
         safe = [item for item in items if item not in self._harmful] if harmful else items
-        future: Future[Loaded] = Future()
-
-        def attempt() -> None:
-            try:
-                future.set_result(load(safe, self._side, self._threads))
-            except BaseException as error:
-                future.set_exception(error)
-
-        threading.Thread(target=attempt, name="cosal-read", daemon=True).start()
-        loaded = future.result(seconds)
+        loaded = within(seconds, lambda: load(safe, self._side, self._threads))
         loaded.skipped.extend(harmful)
         return loaded
 

@@ -58,7 +58,7 @@ def _switch_refusal(job: Job, writer: StoreWriter, summary: Summary) -> str:
 def _prune(job: Job, writer: StoreWriter, gone: dict[str, int], summary: Summary) -> None:
     if job.prune and not (refusal := _prune_refusal(job, writer, gone, summary)):
         writer.drop(gone)
-        summary.groups_pruned, summary.gone = len(summary.gone), []
+        summary.pruned, summary.gone = summary.gone, []
         return
     if job.prune:
         summary.undone.append(f"Nothing was pruned: {refusal}")

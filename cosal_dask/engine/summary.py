@@ -28,7 +28,6 @@ class Summary:
     images_resumed: int = 0  # found ready, left by a run that did not finish
     images_skipped: int = 0
     failed_tasks: int = 0
-    groups_pruned: int = 0
     parts_freed: int = 0
     parts_kept: int = 0  # unused, and to be freed by a later prune
     step: str | None = None  # the follow-up step in progress
@@ -41,6 +40,7 @@ class Summary:
     skipped: list[dict[str, Any]] = field(default_factory=list)  # group, id, cause, retry
     listing_errors: list[dict[str, str]] = field(default_factory=list)  # folder, cause
     gone: list[str] = field(default_factory=list)  # stored groups that the source no longer has
+    pruned: list[str] = field(default_factory=list)  # the same, deleted
     undone: list[str] = field(default_factory=list)  # what was asked for and refused, and why
 
     def __post_init__(self) -> None:
@@ -65,8 +65,12 @@ class Summary:
         """The same with the long lists cut short. Any thread may call it."""
         record = {name: value for name, value in vars(self).items() if name[0] != "_"}
         return record | {
-            **{name: record[name][:LISTED] for name in ("skipped", "listing_errors", "gone")},
+            **{
+                name: record[name][:LISTED]
+                for name in ("skipped", "listing_errors", "gone", "pruned")
+            },
             "stage_seconds": dict(self.stage_seconds),
             "groups_gone": len(self.gone),
+            "groups_pruned": len(self.pruned),
             "images_per_second": self.images_per_second,
         }

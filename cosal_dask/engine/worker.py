@@ -1,7 +1,9 @@
 """What a worker process keeps from task to task, and how it ends itself when it is of no use."""
 
+import ctypes
 import logging
 import os
+import platform
 import socket
 import sys
 import threading
@@ -24,6 +26,10 @@ from cosal_dask.store.files import open_files
 from cosal_dask.store.parts import Label
 
 STUCK_SECONDS = 3600  # for one batch, which takes a minute at the very most
+
+# As Dask sets it up, glibc hands each temporary array back and faults it in again.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_MALLOC_OPTIONS = {_M_TRIM_THRESHOLD: 2**27, _M_MMAP_THRESHOLD: 2**25, _M_ARENA_MAX: 2}
 
 _loading = threading.Lock()
 _last_sample: dict[tuple[str, str, int], Loaded] = {}
@@ -73,6 +79,9 @@ def _load(settings: Settings, device: Device) -> Analyser:
     import cv2
 
     cv2.setNumThreads(1)
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, value)
     return Analyser(settings, device)
 
 

@@ -14,6 +14,12 @@ from cosal_dask.store.index import Index
 from cosal_dask.store.parts import DISTANCES, Arrays, open_part
 
 
+class NotInStoreError(CosalError, KeyError):
+    """No such image or group."""
+
+    __str__ = CosalError.__str__
+
+
 def row_numbers(starts: NDArray[Any], counts: NDArray[Any]) -> NDArray[np.int64]:
     """The numbers in each range, one range after another."""
     shift = np.repeat(starts - (np.cumsum(counts) - counts), counts)

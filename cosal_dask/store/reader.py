@@ -13,7 +13,14 @@ from cosal_dask.collection import Skipped
 from cosal_dask.errors import CosalError
 from cosal_dask.settings import Settings
 from cosal_dask.store.arrays import DamagedError, Json
-from cosal_dask.store.blocks import Block, blocks_of, gather, image_arrays, row_numbers
+from cosal_dask.store.blocks import (
+    Block,
+    NotInStoreError,
+    blocks_of,
+    gather,
+    image_arrays,
+    row_numbers,
+)
 from cosal_dask.store.files import Files, open_files
 from cosal_dask.store.log import Log
 from cosal_dask.store.parts import DISTANCES, NO_DISTANCES, Arrays, digest, open_part
@@ -22,17 +29,13 @@ from cosal_dask.store.runs import read_records
 if TYPE_CHECKING:
     import xarray
 
+    from cosal_dask.retrieval.printed import Metric
+    from cosal_dask.store.catalogue import Catalogue
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
-DERIVED = "derived"
 MAX_MATRIX_BYTES = 2**32
-
-
-class NotInStoreError(CosalError, KeyError):
-    """No such image or group."""
-
-    __str__ = CosalError.__str__
 
 
 class _View:
@@ -75,6 +78,12 @@ class _View:
             if images:
                 totals[group] = (totals.get(group, 0) + value) % 2**63
         return totals
+
+    @cached_property
+    def catalogue(self) -> "Catalogue":
+        from cosal_dask.store.catalogue import Catalogue
+
+        return Catalogue(self.files, self.index)
 
     @cached_property
     def group_sizes(self) -> dict[str, int]:
@@ -236,19 +245,27 @@ class Store:
 
     @_following
     def group_distances(
-        self, group: str, rows: slice = slice(None), columns: slice = slice(None)
+        self,
+        group: str,
+        rows: slice = slice(None),
+        columns: slice = slice(None),
+        *,
+        metric: "Metric | None" = None,
     ) -> NDArray[np.float32]:
-        """Robust distances between a group's images, in the order of `ids`; or a block of them."""
+        """Robust distances between a group's images, in the order of `ids`; or a block of them.
+
+        With a `metric`, they are Eq. 12 as printed, on that base metric.
+        """
         view = self._view
         pieces = view.rows_of(group)
         count, offset = int(pieces["images"].sum()), int(pieces["distances"][0])
-        if offset != NO_DISTANCES:
+        if offset != NO_DISTANCES and metric is None:
             flat = view.part(int(pieces["part"][0])).arrays[DISTANCES][offset : offset + count**2]
             return flat.reshape(count, count)[rows, columns]
 
-        from cosal_dask.retrieval.descriptors import DISTANCE_ARRAYS
-        from cosal_dask.retrieval.distance import distance_matrix
+        from cosal_dask.retrieval.printed import measure_for
 
+        names, measure = measure_for(metric)
         shape = len(range(count)[rows]), len(range(count)[columns])
         if (needed := 4 * shape[0] * shape[1]) > MAX_MATRIX_BYTES:
             raise CosalError(
@@ -257,12 +274,28 @@ class Store:
             )
         matrix = np.empty(shape, np.float32)
         if matrix.size:
-            names = [name for name in DISTANCE_ARRAYS if name in self.arrays]
             left, right = (self.read(group, names, chosen) for chosen in (rows, columns))
             for start in range(0, shape[0], 256):
                 band = {name: values[start : start + 256] for name, values in left.items()}
-                matrix[start : start + 256] = distance_matrix(band, right)
+                matrix[start : start + 256] = measure(band, right)
         return matrix
+
+    @property
+    def catalogue(self) -> "Catalogue":
+        return self._view.catalogue
+
+    @_following
+    def neighbours(self, id: str, k: int = 10, *, context: bool = True) -> list[tuple[str, float]]:
+        """The `k` nearest images and their distances, nearest first, of the present results."""
+        from cosal_dask.store.neighbours import neighbours
+
+        return neighbours(self._view.catalogue, id, k, context)
+
+    def dense_distances(self, rows: slice = slice(None)) -> NDArray[np.float32]:
+        """Rows of the matrix that `cosal distances --dense` wrote, in the order of `ids`."""
+        from cosal_dask.store.dense import read_dense
+
+        return read_dense(self.files, self._view.index, rows)
 
     @property
     @_following
@@ -302,7 +335,9 @@ class Store:
         return to_dataset(self.files, view.blocks, view.block_ids, attributes)
 
     def _only(self, id: str, group: str | None) -> str | None:
-        if group is None and len(groups := self.groups_of(id)) > 1:
+        # While a run regroups by similarity, an image is in its old group and its new one.
+        is_open = group is None and self.group_by == "folder"
+        if is_open and len(groups := self.groups_of(id)) > 1:
             raise CosalError(f"{id!r} is in the groups {groups}: pick one with `group=`")
         return group
 

@@ -9,10 +9,11 @@ from cosal_dask.store.arrays import DamagedError, StoredGroup, read_attributes, 
 from cosal_dask.store.blocks import split_by
 from cosal_dask.store.files import Files, StorageError, open_files
 from cosal_dask.store.index import Index
-from cosal_dask.store.log import Log
+from cosal_dask.store.log import Log, read_root
 from cosal_dask.store.parts import part_folder
 
 DAMAGED = "damaged"
+ALONE = "derived/alone"  # a store of each image by itself, from which similar ones are grouped
 
 
 @dataclass
@@ -78,4 +79,14 @@ def verify(
             write_attributes(files, DAMAGED, {"folders": sorted(bad)})
         except StorageError as error:
             verdict.unrecorded = str(error)
+    verdict.faults |= _derived_faults(files)
     return verdict
+
+
+def _derived_faults(files: Files) -> dict[str, str]:
+    from cosal_dask.store.neighbours import derived_faults
+
+    faults = {fault.path: fault.fault for fault in derived_faults(files)}
+    if read_root(alone := open_files(f"{files.location}/{ALONE}")):
+        faults |= {f"{ALONE}/{path}": f for path, f in verify(alone.location).faults.items()}
+    return faults

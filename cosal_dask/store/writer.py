@@ -3,13 +3,14 @@
 import secrets
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import chain
 
 import numpy as np
 
 from cosal_dask.collection import Skipped
 from cosal_dask.errors import CosalError
-from cosal_dask.store import runs, upkeep
+from cosal_dask.store import derived, runs, upkeep
 from cosal_dask.store.arrays import DamagedError, Json
 from cosal_dask.store.blocks import blocks_of
 from cosal_dask.store.claim import Claim, check_free, open_log
@@ -17,7 +18,7 @@ from cosal_dask.store.files import Files
 from cosal_dask.store.index import INDEXES, Assembler, Change, Index
 from cosal_dask.store.log import Recipe
 from cosal_dask.store.parts import Label, Piece, id_hash, list_parts, part_folder, read_pieces
-from cosal_dask.store.verification import damaged_folders
+from cosal_dask.store.verification import ALONE, damaged_folders
 
 # Readers replay the log since the last checkpoint, so neither of these may grow large.
 CHECKPOINT_ENTRIES = 1000
@@ -76,6 +77,10 @@ class StoreWriter:
         self.claim = Claim(self._log, progress, afresh=bool(self._unsaved), **header)
         if self._unsaved:
             self._applied, self._unsaved = {}, set()
+        if self._redo_all:
+            # Files may have changed unseen, which saved neighbours could not tell.
+            with suppress(CosalError):
+                derived.forget(files)
 
     def knows(self, group: str) -> bool:
         """Whether the store had a group that the listing has not come to yet."""
@@ -159,6 +164,8 @@ class StoreWriter:
         """Replace the old results by the staged ones, in one step."""
         self._log.append(current=self.recipe.to_json(), staged=None)
         self.is_staged = False
+        if self.recipe.group_by != "similarity":
+            self.files.remove(ALONE)
 
     def compact(self) -> None:
         for pieces in upkeep.rewrite_sparse_parts(self.files, self.index, self.recipe.key):

@@ -37,7 +37,7 @@ def test_a_vanished_group_is_kept_until_it_is_pruned(photos, store, client, stor
     assert (summary.gone, summary.exit_status) == (["b"], 0)
     reader = cd.open_store(store)
     summary = run(photos, store, client, prune=True)
-    assert (summary.gone, summary.groups_pruned) == ([], 1)
+    assert (summary.gone, summary.pruned) == ([], ["b"])
     np.testing.assert_array_equal(reader.read("b")["maps"], stored.pop("b")["maps"])
     np.testing.assert_equal(contents(store), stored)
 
@@ -54,7 +54,7 @@ def test_pruning_much_must_be_forced_and_then_frees_space(photos, store, client,
     assert "8 of the 12 stored images" in summary.undone[0]
     np.testing.assert_equal(contents(store), stored)
     summary = run(photos, store, client, prune=True, force=True, keep_hours=0)
-    assert (summary.groups_pruned, summary.parts_freed, summary.exit_status) == (3, 1, 0)
+    assert (len(summary.pruned), summary.parts_freed, summary.exit_status) == (3, 1, 0)
     assert size() < before / 2
     np.testing.assert_equal(contents(store), {group: stored[group] for group in "de"})
 

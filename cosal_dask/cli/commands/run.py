@@ -43,6 +43,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="how long replaced results stay on disk for open readers; default: 6",
     )
     add("--overwrite", action=switch, help="compute everything anew, with any settings")
+    add("--distances", action=switch, help="then bring each image's neighbours up to date")
+    add("--report", metavar="FILE.html", help="then write a report")
     add("--json", action="store_true", help="put the summary on stdout")
 
 
@@ -71,22 +73,42 @@ def _describe(summary: "Summary") -> Iterator[str]:
         yield f"Skipped {skip['id']}: {skip['cause']}"
     if (more := len(summary.skipped) - _NAMED) > 0:
         yield f"Skipped {more:,} more; `cosal status` lists them all"
+    if summary.groups_held:
+        yield f"Groups left as they were until their files can be read: {summary.groups_held:,}"
     for error in summary.listing_errors[:_NAMED]:
         yield f"Cannot list {error['folder']}: {error['cause']}"
     if summary.listing_errors:
         yield f"Folders not listed: {len(summary.listing_errors):,}. Nothing was deleted"
-    if gone := summary.gone:
-        names = ", ".join(gone[:5]) + (", ..." if len(gone) > 5 else "")
+    if summary.gone:
         advice = "" if summary.listing_errors or summary.undone else "; --prune deletes them"
-        yield f"Groups gone from the source, and kept: {len(gone):,} ({names}){advice}"
-    if summary.groups_pruned or summary.parts_freed:
-        yield f"Groups pruned: {summary.groups_pruned:,}. Parts freed: {summary.parts_freed:,}"
-    if summary.parts_kept:
-        yield f"Unused parts, which a later --prune frees: {summary.parts_kept:,}"
+        yield f"Gone from the source, and kept: {_groups(summary.gone)}{advice}"
+    if summary.pruned:
+        yield f"Gone from the source, and pruned: {_groups(summary.pruned)}"
+    if summary.parts_freed:
+        yield f"Freed {_count(summary.parts_freed, 'part')} that no group used any more"
+    yield from summary.steps
     yield from summary.undone
-    done = f"{summary.images + summary.images_resumed:,} images in {summary.groups:,} groups"
-    line = f"{summary.store}: {done} computed in {summary.seconds:.1f} s"
+    yield _outcome(summary)
+
+
+def _outcome(summary: "Summary") -> str:
+    line = f"{summary.store}: nothing to compute"
+    if summary.groups:
+        images = _count(summary.images + summary.images_resumed, "image")
+        line = f"{summary.store}: computed {images} in {_count(summary.groups, 'group')}"
+    if changed := summary.groups_planned - summary.groups_new:
+        line += f" ({summary.groups_new:,} new, {changed:,} changed)"
+    line += f"; {_count(summary.images_unchanged, 'image')} unchanged"
+    line += f", {summary.images_skipped:,} skipped; {summary.seconds:.1f} s"
     if summary.images:
-        workers = f"{summary.workers} {summary.device} worker{'s' * (summary.workers != 1)}"
-        line += f" ({summary.images_per_second:,.0f} images/s on {workers} once started)"
-    yield f"{line}; {summary.images_unchanged:,} unchanged, {summary.images_skipped:,} skipped"
+        workers = _count(summary.workers, f"{summary.device} worker")
+        line += f", {summary.images_per_second:,.0f} images/s on {workers}"
+    return line
+
+
+def _groups(names: list[str]) -> str:
+    return f"{_count(len(names), 'group')} ({', '.join(names[:5])}{', ...' * (len(names) > 5)})"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

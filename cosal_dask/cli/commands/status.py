@@ -45,11 +45,12 @@ def _describe(status: dict[str, Any]) -> Iterator[str]:
     yield f"{status['store']}: {status['images']:,} images in {status['groups']:,} groups"
     yield f"Method {status['settings']['method']}, from {status['source']}"
     yield ""
-    row = "{:>5}  {:16}  {:11}  {:>8}  {:>10}  {:>10}  {:>8}"
-    yield row.format("Run", "Started", "State", "Seconds", "Computed", "Unchanged", "Skipped")
+    row = "{:>5}  {:16}  {:11}  {:>8}  {:>10}  {:>10}  {:>8}  {:>13}"
+    counts = ("Seconds", "Computed", "Unchanged", "Skipped", "Groups pruned")
+    yield row.format("Run", "Started", "State", *counts)
     for run in status["runs"]:
         started = time.strftime("%Y-%m-%d %H:%M", time.localtime(run["started"]))
-        names = ("seconds", "images", "images_unchanged", "images_skipped")
+        names = ("seconds", "images", "images_unchanged", "images_skipped", "groups_pruned")
         figures = (f"{run.get(name, 0):,.0f}" for name in names)
         yield row.format(run["run"], started, run["state"], *figures)
     for run in status["runs"][-1:]:
@@ -62,7 +63,9 @@ def _describe(status: dict[str, Any]) -> Iterator[str]:
 
 
 def _remarks(run: dict[str, Any]) -> Iterator[str]:
-    if run["state"] == "running":
+    if run["state"] == "running" and run["step"]:
+        yield f"Now, on {run['host']}: the {run['step']} step"
+    elif run["state"] == "running":
         done, planned, rate = run["images_tried"], run["images_planned"], run["images_per_second"]
         line = f"Now, on {run['host']}: {done:,} of {planned:,} images, {rate:,.0f} images/s"
         if not run["listed"]:
@@ -70,6 +73,8 @@ def _remarks(run: dict[str, Any]) -> Iterator[str]:
         elif rate:
             line += f", about {(planned - done) / rate / 60:,.0f} min left"
         yield line
+    if run["state"] in ("crashed", "interrupted"):
+        yield "The last run did not finish; the next goes on from where it stopped"
     if "error" in run:
         yield f"The last run failed: {run['error']}"
     yield from run.get("undone", ())

@@ -12,8 +12,12 @@ _HOMES = {
     "detect": "detection",
     "evaluate": "evaluation",
     "open_store": "store",
-    "robust_distance": "retrieval.distance",
+    "rerank": "search.reranking",
+    "rerank_run": "search.runs",
+    "robust_distance": "search.pair",
     "run": "engine",
+    "search_store": "search.finding",
+    "update_distances": "engine.distances",
 }
 __all__ = list(_HOMES)
 

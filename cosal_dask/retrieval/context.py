@@ -8,6 +8,7 @@ import numpy as np
 
 from cosal_dask.retrieval.distance import Distances, Vectors, vector_distances
 
+POOL = 100  # how many candidates give the context, where the caller has the choice
 NEIGHBOURS = 10
 GRAPH_SIZE = 256  # the nearest candidates; any others follow them by plain distance
 SHARPNESS = 6.0
@@ -15,13 +16,13 @@ ONE_SIDED = 0.1  # the weight of an edge that only one of its ends counts among 
 PERSISTENCE = 0.95
 PLAIN_WEIGHT = 0.1
 LEAST_REACH = 0.4  # of the query's, so that a knot of near copies is not cut off
-SHARE = 3
+SHARE = 3  # among few candidates, at most one in this many is a neighbour
 
 
 def context_distances(query: Vectors, candidates: Vectors) -> Distances:
     """From the one vector in `query` to each candidate: 0 for its copy, over 1 if unrelated."""
     plain = vector_distances(query, candidates)[0]
-    found = np.zeros_like(plain)
+    found = np.zeros(len(plain), np.float32)
     others = np.flatnonzero(plain)
     if not len(others):
         return found

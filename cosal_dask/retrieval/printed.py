@@ -25,21 +25,26 @@ def measure_for(
     """The stored arrays to read, and their distances: the default, or Eq. 12 on `metric`."""
     if metric is None:
         return DISTANCE_ARRAYS, distance_matrix
-    base_metric(metric)
+    base_metric(metric, load_backend("cpu"))
     return REGION_ARRAYS, partial(printed_distances, metric=metric)
 
 
 def printed_distances(
     rows: Descriptors, columns: Descriptors, metric: Metric = "chi2", backend: Backend | None = None
 ) -> Distances:
-    """Eq. 12 from each image of `rows` to each of `columns`."""
+    """Eq. 12 from each image of `rows` to each of `columns`. Only "chi2" uses a GPU."""
+    if backend is None or metric != "chi2":
+        backend = load_backend("cpu")
     base = base_metric(metric, backend)
     foreground, background = map(base, region_histograms(rows), region_histograms(columns))
-    left, right = rows["saliency_sums"], columns["saliency_sums"]
+    left, right = (backend.to_device(side["saliency_sums"].T) for side in (rows, columns))
     # Eq. 11: a region's size times its mean co-saliency is the sum of its co-saliency.
-    inside, outside = (left[:, None, region] + right[:, region] for region in (0, 1))
-    share = inside / np.maximum(inside + outside, np.float32(1e-12))
-    return np.asarray(background + share * (foreground - background), np.float32)
+    share = left[0][:, None] + right[0]
+    share /= (left[0] + left[1] + 1e-12)[:, None] + (right[0] + right[1])
+    foreground -= background
+    foreground *= share
+    foreground += background
+    return np.asarray(backend.to_host(foreground), np.float32)
 
 
 def region_histograms(descriptors: Descriptors) -> list[Histogram]:
@@ -53,10 +58,10 @@ def region_histograms(descriptors: Descriptors) -> list[Histogram]:
     return regions
 
 
-def base_metric(metric: Metric, backend: Backend | None = None) -> Callable[[Any, Any], Any]:
+def base_metric(metric: Metric, backend: Backend) -> Callable[[Any, Any], Any]:
     """A function of histograms (r, bins) and (c, bins) that gives their distances (r, c)."""
     if metric == "chi2":
-        return partial(chi_squared, backend=backend)
+        return partial(chi_squared, backend)
     from scipy.spatial.distance import cdist
 
     if metric == "hellinger":
@@ -71,17 +76,17 @@ def base_metric(metric: Metric, backend: Backend | None = None) -> Callable[[Any
     )
 
 
-def chi_squared(rows: Histogram, columns: Histogram, backend: Backend | None = None) -> Distances:
-    """Half the sum of (a - b)^2 / (a + b), from 0 to 1."""
-    backend = backend or load_backend("cpu")
+def chi_squared(backend: Backend, rows: Histogram, columns: Histogram) -> Array:
+    """Half the sum of (a - b)^2 / (a + b), from 0 to 1, on the device."""
     xp, bins, width = backend.xp, rows.shape[1], min(TILE, len(columns))
     tiles = xp.zeros((-(-len(columns) // width), width, bins), np.float32)
     tiles.reshape(-1, bins)[: len(columns)] = backend.to_device(columns)
     left = backend.to_device(rows)
 
     def against(tiles: Array) -> Array:
-        return backend.chi_squared(xp.broadcast_to(left, (len(tiles), *left.shape)), tiles)
+        found = backend.chi_squared(xp.broadcast_to(left, (len(tiles), *left.shape)), tiles)
+        found *= (found > 2 * ROUNDING) * np.float32(0.5)
+        return found
 
     found = backend.in_slabs(against, 4 * bins * (len(rows) + width), tiles)
-    found *= (found > 2 * ROUNDING).astype(np.float32) / 2
-    return backend.to_host(found.transpose(1, 0, 2).reshape(len(rows), -1))[:, : len(columns)]
+    return found.transpose(1, 0, 2).reshape(len(rows), -1)[:, : len(columns)]

@@ -59,6 +59,10 @@ class BandedArray:
             raise DamagedError(self._files, self._path(band), "damaged") from None
         return values[: rows.stop - rows.start]
 
+    def verify(self) -> None:
+        for band in self.bands:
+            self.read(band)
+
     def mapped(self, verify: bool = False) -> NDArray[Any]:
         """What `write_mappable` wrote. From object storage, it is a temporary copy's map."""
         try:

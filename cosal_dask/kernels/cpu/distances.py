@@ -1,5 +1,7 @@
 """What descriptors are counted from, and distances to shortlists."""
 
+from typing import Any
+
 import numpy as np
 
 from cosal_dask.kernels.backend import Array
@@ -9,7 +11,7 @@ i32 = np.int32
 
 
 @helper
-def _level(value: int, scale: int) -> int:
+def _level(value: Any, scale: Any) -> int:
     """0 to 8, by value / scale. Levels are narrow near grey, where most pixels are."""
     size = i32(abs(value) << 8)
     steps = i32(size > i32(4 * scale)) + i32(size > i32(13 * scale))
@@ -18,7 +20,7 @@ def _level(value: int, scale: int) -> int:
 
 
 @helper
-def _step(neighbour: int, centre: int) -> int:
+def _step(neighbour: Any, centre: Any) -> int:
     return int(i32(i32(neighbour - centre) > 5) + i32(i32(neighbour - centre) >= -5))
 
 
@@ -91,14 +93,33 @@ def thumbnails(images: Array, result: Array) -> None:
 
 @kernel
 def _listed_distances(queries: Array, rows: Array, vectors: Array, first: int, out: Array) -> None:
-    """Squared distances to those of each query's `rows` that `vectors` holds, from `first` on."""
+    """Squared distances to those of each query's sorted `rows` that `vectors` holds."""
     for i in range(len(queries)):
         query = queries[i]
-        for j in range(rows.shape[1]):
-            row = rows[i, j] - first
-            if 0 <= row < len(vectors):
-                vector, total = vectors[row], i32(0)
-                for d in range(len(query)):
-                    gap = i32(np.int16(np.int16(query[d]) - np.int16(vector[d])))
-                    total = i32(total + i32(gap * gap))
-                out[i, j] = total
+        for j in range(np.searchsorted(rows[i], first), rows.shape[1]):
+            if rows[i, j] - first >= len(vectors):
+                break
+            vector, total = vectors[rows[i, j] - first], i32(0)
+            for d in range(len(query)):
+                gap = i32(np.int16(np.int16(query[d]) - np.int16(vector[d])))
+                total = i32(total + i32(gap * gap))
+            out[i, j] = total
+
+
+@kernel
+def _offer(targets: Array, keys: Array, heaps: Array) -> None:
+    """Put each key in its target's max-heap, in place of the greatest, if it is smaller."""
+    size = heaps.shape[1]
+    for i in range(len(keys)):
+        heap, key = heaps[targets[i]], keys[i]
+        if key >= heap[0]:
+            continue
+        at = 0
+        while 2 * at + 1 < size:
+            left = 2 * at + 1
+            child = left + 1 if left + 1 < size and heap[left + 1] > heap[left] else left
+            if heap[child] <= key:
+                break
+            heap[at] = heap[child]
+            at = child
+        heap[at] = key

@@ -1,0 +1,44 @@
+"""Rerank another engine's TREC run file by the robust distance."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+
+from cosal_dask.cli.feedback import one_line, progress_bar
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("store", metavar="STORE")
+    add("run_file", metavar="RUN_FILE", help="`query Q0 image rank score tag`; %%20 for a space")
+    add("-o", "--output", required=True, metavar="RUN_FILE", help="the reranked run")
+    add("--queries", metavar="SOURCE", help="a folder or manifest of queries that are not stored")
+    add(
+        "--keep",
+        type=float,
+        default=0,
+        metavar="WEIGHT",
+        help="the weight of the run's own order; at 1 it is about the distance's. Default: 0",
+    )
+    add("--metric", help="use Eq. 12 as printed, on a base metric such as chi2")
+
+
+def execute(arguments: Namespace) -> int:
+    from cosal_dask.search.runs import rerank_run
+
+    with progress_bar(None) as bar:
+        bar.unit = " queries"
+
+        def show(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        files = arguments.store, arguments.run_file, arguments.output, arguments.queries
+        done = rerank_run(*files, keep=arguments.keep, metric=arguments.metric, progress=show)
+    lines = [f"Unknown image {name}: put after the known ones" for name in done.unknown_images]
+    lines += [f"Query {name} keeps its order: {why}" for name, why in done.unknown_queries.items()]
+    for line in lines:
+        print(one_line(line), file=sys.stderr)
+    counts = f"{len(done.unknown_queries):,} queries and {len(done.unknown_images):,} images"
+    unknown = f"; unknown: {counts}" if lines else ""
+    print(f"Reranked {done.queries:,} queries into {arguments.output}{unknown}", file=sys.stderr)
+    return 3 if lines else 0

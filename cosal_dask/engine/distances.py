@@ -1,0 +1,246 @@
+"""`cosal distances`: each image's neighbours over the whole store, and the dense matrix."""
+
+import os
+import time
+from contextlib import ExitStack, closing, suppress
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from cosal_dask.engine import distance_tasks as tasks
+from cosal_dask.engine.crew import Crew, TaskFoundDamageError
+from cosal_dask.engine.job import Cluster
+from cosal_dask.errors import CosalError, UsageError
+from cosal_dask.kernels import DeviceName
+from cosal_dask.retrieval.context import POOL
+from cosal_dask.retrieval.nearest import Flags, Offers, Rows
+from cosal_dask.retrieval.printed import Metric, measure_for
+from cosal_dask.retrieval.shortlist import Shortlister
+from cosal_dask.store import dense as dense_format
+from cosal_dask.store import open_store
+from cosal_dask.store.arrays import DamagedError, Json
+from cosal_dask.store.derived import DENSE, NEIGHBOURS, Shelf, results_version
+from cosal_dask.store.files import Files
+from cosal_dask.store.index import Index
+from cosal_dask.store.lists import SavedLists
+from cosal_dask.store.segments import SEGMENT_ROWS, in_segments, live_rows, pieces_beyond
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+MOST_NEIGHBOURS = 20_000
+SPARE = 0.28  # lists are longer by this share, so that losing a few entries needs no search
+MOST_EXACT = {"cpu": 25_000, "cuda": 2_000_000}  # images; past this, shortlists are faster
+
+# Updates leave dead rows and short segments behind, and move away from the index's training.
+MOST_DRIFT = 0.3
+MOST_ADDED = 1_000_000  # in one update: their offers pass through the driver
+MOST_EXTRA_SEGMENTS = 100
+OFFERING_ROWS = 512
+
+# One core's time, to judge whether a cluster is worth starting.
+_PAIR_SECONDS, _ROW_SECONDS = 2e-8, 1e-5
+
+
+@dataclass
+class DistancesSummary:
+    store: str
+    images: int = 0
+    top_k: int = 0
+    neighbours: Literal["unchanged", "updated", "computed"] = "unchanged"
+    searched: int = 0  # images whose list was made anew
+    recall: float | None = None  # on a sample, if the lists come from shortlists
+    dense: Literal["unchanged", "computed"] | None = None
+    device: str = "cpu"
+    seconds: float = 0
+
+    def __str__(self) -> str:
+        line = f"{self.store}: top {self.top_k} of {self.images:,} images {self.neighbours}"
+        if self.neighbours == "updated":
+            line += f" ({self.searched:,} searched for)"
+        if self.recall is not None:
+            line += f", from shortlists with recall {self.recall:.3f}"
+        dense = f"; dense matrix {self.dense}" if self.dense else ""
+        return f"{line}{dense}; {self.seconds:.1f} s"
+
+
+def update_distances(
+    store: str | os.PathLike[str],
+    top_k: int = POOL,
+    dense: bool = False,
+    metric: Metric | None = None,
+    *,
+    device: DeviceName = "auto",
+    cluster: Cluster | None = None,
+    client: "Client | None" = None,
+    rebuild: bool = False,
+    progress: bool = True,
+) -> DistancesSummary:
+    """Bring the store's saved neighbours up to date: `top_k` for each image, and 100 at least.
+
+    `dense` also writes the full matrix: of the default distance or, given a `metric`, of Eq. 12 as
+    printed. It runs on `client` or `cluster`; by default, on this machine.
+    """
+    began = time.monotonic()
+    if top_k < 1:
+        raise UsageError(f"the number of neighbours must be at least 1, not {top_k}")
+    if metric is not None and not dense:
+        raise UsageError("a metric applies to the dense matrix only: add --dense")
+    measure_for(metric)
+    catalogue = open_store(store).catalogue
+    files, index = catalogue.files, catalogue.index
+    if not (images := int(index.rows["images"].sum())):
+        raise CosalError(f"{files.name} holds no images")
+    if min(top_k, images - 1) > MOST_NEIGHBOURS:
+        raise UsageError(f"at most {MOST_NEIGHBOURS:,} neighbours can be kept, not {top_k:,}")
+    if dense:
+        dense_format.check_size(files, index)
+    summary = DistancesSummary(files.name, top_k=max(top_k, POOL))
+    with closing(Crew(files.location, device, cluster or Cluster(), client, progress)) as crew:
+        try:
+            _update_lists(files, index, crew, summary, rebuild)
+            if dense:
+                _update_dense(files, index, crew, summary, metric, rebuild)
+        finally:
+            crew.everywhere(tasks.release)
+        summary.device = crew.device
+    summary.seconds = time.monotonic() - began
+    return summary
+
+
+def _update_lists(
+    files: Files, index: Index, crew: Crew, summary: DistancesSummary, rebuild: bool
+) -> None:
+    old, record = SavedLists.published(files), None
+    if not rebuild and old.record.get("top_k") == summary.top_k:
+        # What was saved may be damaged. If it is the parts that are, the next attempt says so.
+        with suppress(DamagedError, TaskFoundDamageError):
+            record = _ListUpdate(index, old, crew, summary).run()
+    record = record or _ListUpdate(index, SavedLists(files, {}), crew, summary).run()
+    assert record
+    summary.images, summary.recall = record["images"], record["recall"]
+
+
+class _ListUpdate:
+    """From the `old` lists, which may be none, to those of `index`."""
+
+    def __init__(self, index: Index, old: SavedLists, crew: Crew, summary: DistancesSummary):
+        self._index, self._old, self._crew, self._summary = index, old, crew, summary
+        self._files, self._shelf = old.files, Shelf(old.files, NEIGHBOURS)
+
+    def run(self) -> Json | None:
+        """The new record, or None if it is better to begin afresh."""
+        old, index, summary = self._old, self._index, self._summary
+        if old.record.get("version") == results_version(index):
+            len(old.table)  # finds missing files
+            return old.record
+        pieces = pieces_beyond(index, old.segments)
+        unseen, total = int(pieces["images"].sum()), int(index.rows["images"].sum())
+        if old.record and self._is_worn(unseen):
+            return None
+        searches = (1 + tasks.OFFER_RANGE * bool(old.record)) * unseen
+        pairs = searches * min(total, MOST_EXACT["cpu"])
+        self._crew.expect(pairs * _PAIR_SECONDS + total * _ROW_SECONDS * summary.top_k / POOL)
+
+        with ExitStack() as drafts:
+            lists = drafts.enter_context(self._shelf.draft("lists"))
+            segments = list(old.record.get("segments", []))
+            if portions := in_segments(pieces):
+                folder = drafts.enter_context(self._shelf.draft("vectors"))
+                named = [(self._files.location, f"{folder}/{n}", p) for n, p in enumerate(portions)]
+                self._crew.run(tasks.collect_vectors, named)
+                segments += [name for _, name, _ in named]
+            record = {
+                "version": results_version(index),
+                "top_k": summary.top_k,
+                "lists": lists,
+                "segments": segments,
+                "folders": sorted({lists, *(name.rpartition("/")[0] for name in segments)}),
+            }
+            if not self._write_lists(SavedLists(self._files, record)):
+                return None
+            self._shelf.publish(record)
+        summary.neighbours = "updated" if old.record else "computed"
+        return record
+
+    def _is_worn(self, added: int, removed: int = 0) -> bool:
+        record = self._old.record
+        drift = record["drift"] + max(added, removed)
+        extra = len(record["segments"]) - record["images"] // SEGMENT_ROWS
+        is_far = drift > MOST_DRIFT * record["images"] or added > MOST_ADDED
+        return bool(is_far or extra > MOST_EXTRA_SEGMENTS)
+
+    def _write_lists(self, new: SavedLists) -> bool:
+        old, crew, record = self._old, self._crew, new.record
+        live = np.zeros(len(new.table), bool)
+        live[live_rows(self._index, new.segments)[1]] = True
+        images, was_live = int(live.sum()), np.zeros_like(live)
+        width = max(min(round(record["top_k"] * (1 + SPARE)), images - 1), 1)
+        if old.record:
+            was_live[: len(old.live)] = old.live
+        added, removed = np.flatnonzero(live & ~was_live), np.flatnonzero(was_live & ~live)
+        if old.record and (old.rows.shape[1] != width or self._is_worn(len(added), len(removed))):
+            return False
+
+        shortlister = self._shortlister(new, live, width)
+        exact = not shortlister or images <= MOST_EXACT[crew.device] or images < 50 * width
+        record |= {
+            "images": images,
+            "drift": old.record["drift"] + max(len(added), len(removed)) if old.record else 0,
+            "index": shortlister and asdict(shortlister.effort),
+            "recall": shortlister.effort.recall if shortlister and not exact else None,
+        }
+        record["recall"] = record["recall"] or old.record.get("recall")
+        new.create(live, width, shortlister)
+        del shortlister
+        plan = tasks.ListPlan(self._files.location, record, old.record, crew.device, exact)
+        offers = self._offers(plan, added if old.record else added[:0], new)
+        done = crew.run(tasks.list_neighbours, [(plan, *task) for task in enumerate(offers)])
+        new.finish(np.concatenate([reach for reach, _ in done]))
+        self._summary.searched = sum(searched for _, searched in done)
+        return True
+
+    def _shortlister(self, new: SavedLists, live: Flags, width: int) -> Shortlister | None:
+        if self._old.record.get("index"):
+            shortlister = self._old.load_shortlister()
+            shortlister.extend(new.table)
+            return shortlister
+        if live.sum() <= MOST_EXACT["cpu"]:
+            return None
+        return Shortlister.build(new.table, live, min(width + 1, int(live.sum()) // 50))
+
+    def _offers(self, plan: tasks.ListPlan, added: Rows, new: SavedLists) -> list[Offers]:
+        """For each band, the entries that its lists gain."""
+        starts = range(0, len(added), OFFERING_ROWS)
+        work = [(plan, added[start : start + OFFERING_ROWS]) for start in starts]
+        found = self._crew.run(tasks.find_offers, work) if work else []
+        none = np.empty(0, np.int32), np.empty(0, np.int64)
+        targets, keys = map(np.concatenate, zip(none, *found, strict=True))
+        order = np.argsort(targets)
+        targets, keys = targets[order], keys[order]
+        cuts = np.searchsorted(targets, np.array(new.rows.bands[1:], int) * new.rows.band_rows)
+        return list(zip(np.split(targets, cuts), np.split(keys, cuts), strict=True))
+
+
+def _update_dense(
+    files: Files,
+    index: Index,
+    crew: Crew,
+    summary: DistancesSummary,
+    metric: Metric | None,
+    rebuild: bool,
+) -> None:
+    shelf = Shelf(files, DENSE)
+    wanted = {"version": results_version(index), "metric": "custom" if callable(metric) else metric}
+    summary.dense = "unchanged"
+    if not (rebuild or callable(metric)) and wanted.items() <= shelf.record().items():
+        return
+    crew.expect(summary.images**2 * _PAIR_SECONDS * (1 if metric is None else 4))
+    with shelf.draft("matrix") as folder:
+        draft = dense_format.DenseDraft(folder, measure_for(metric)[0])
+        starts = range(0, draft.create(files, index), dense_format.BLOCK_ROWS)
+        plan = files.location, draft, metric, crew.device
+        crew.run(tasks.dense_block, [(*plan, start) for start in starts])
+        shelf.publish(wanted | draft.finish(files))
+    summary.dense = "computed"

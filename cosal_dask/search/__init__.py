@@ -1,0 +1,1 @@
+"""Asking a store about an image: search, and reranking another engine's results."""

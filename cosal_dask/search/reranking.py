@@ -1,0 +1,95 @@
+"""Putting another engine's candidates in the order of the robust distance."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from cosal_dask.errors import UsageError
+from cosal_dask.results import StoreLike, as_store
+from cosal_dask.retrieval.context import context_distances
+from cosal_dask.retrieval.descriptors import VECTORS
+from cosal_dask.retrieval.distance import Descriptors, Distances
+from cosal_dask.retrieval.nearest import NONE
+from cosal_dask.retrieval.printed import Metric, measure_for
+from cosal_dask.store import NotInStoreError, Store
+from cosal_dask.store.catalogue import Rowset
+
+_NAMED = 20
+
+
+def rerank(
+    store: StoreLike,
+    query: Any,
+    candidates: Iterable[str],
+    *,
+    keep: float = 0,
+    metric: Metric | None = None,
+    unknown: Literal["error", "last"] = "error",
+) -> list[tuple[str, float]]:
+    """The stored images `candidates` with their distances from `query`, nearest first.
+
+    `query` is a stored id or a new image: a `Path`, an array, a Pillow image, or the name of a
+    file that is no id. `keep` weighs the order in which the candidates are given: at 1, about as
+    much as the distance. `metric` asks for Eq. 12 as printed. Ids that the store lacks are named
+    in an error or, with `unknown="last"`, put last at an infinite distance.
+    """
+    ids = list(candidates)
+    if isinstance(candidates, str) or not all(isinstance(id, str) for id in ids):
+        raise UsageError("the candidates must be a list of ids, each a string")
+    if unknown not in ("error", "last"):
+        raise UsageError(f"unknown must be 'error' or 'last', not {unknown!r}")
+    check_options(keep, metric)
+    store, ids = as_store(store), list(dict.fromkeys(ids))
+    if isinstance(query, str) and (is_stored(store, [query])[0] or not _is_file(query)):
+        described = descriptors_of(store, [query], metric)
+    else:
+        from cosal_dask.search.queries import describe_image
+
+        described = describe_image(store, query)
+    known = is_stored(store, ids) if unknown == "last" else np.ones(len(ids), bool)
+    distances = np.full(len(ids), np.inf, np.float32)
+    stored = [id for id, is_known in zip(ids, known, strict=True) if is_known]
+    distances[known] = distances_from(store, described, stored, keep, metric)
+    return [(ids[i], float(distances[i])) for i in np.argsort(distances, kind="stable")]
+
+
+def check_options(keep: float, metric: Metric | None) -> None:
+    measure_for(metric)
+    if not 0 <= keep <= 1000:
+        raise UsageError(f"keep must be from 0 to 1000, not {keep}")
+
+
+def is_stored(store: Store, ids: Sequence[str]) -> Any:
+    return store.read_catalogue(lambda rowset: rowset.rows_of(ids) != NONE)
+
+
+def descriptors_of(store: Store, ids: Sequence[str], metric: Metric | None) -> Descriptors:
+    def read(rowset: Rowset) -> Descriptors | None:
+        rows = rowset.rows_of(ids)
+        if lacking := [repr(ids[i]) for i in np.flatnonzero(rows == NONE).tolist()]:
+            more = f" and {len(lacking) - _NAMED:,} more" if len(lacking) > _NAMED else ""
+            names = ", ".join(lacking[:_NAMED])
+            raise NotInStoreError(f"{store.files.name} has no image {names}{more}")
+        return None if metric else {VECTORS: rowset.table.take(rows)}
+
+    return store.read_catalogue(read) or store.read_images(ids, measure_for(metric)[0])
+
+
+def distances_from(
+    store: Store, query: Descriptors, ids: Sequence[str], keep: float, metric: Metric | None
+) -> Distances:
+    if not ids:
+        return np.empty(0, np.float32)
+    candidates = descriptors_of(store, ids, metric)
+    if metric is None:
+        distances = context_distances(query[VECTORS], candidates[VECTORS])
+    else:
+        distances = measure_for(metric)[1](query, candidates)[0]
+    places = np.log1p(np.arange(len(ids), dtype=np.float32))
+    return np.asarray(distances + keep * places / max(places[-1], 1), np.float32)
+
+
+def _is_file(name: str) -> bool:
+    return "://" in name or os.path.isfile(name)  # noqa: PTH113 (Path raises for a long name)

@@ -1,0 +1,132 @@
+"""Reranking a whole run file."""
+
+import os
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
+
+import numpy as np
+
+from cosal_dask.collection import Item, Skipped, open_source
+from cosal_dask.errors import CosalError, UsageError
+from cosal_dask.results import StoreLike, as_store
+from cosal_dask.retrieval.distance import Descriptors, Distances
+from cosal_dask.retrieval.printed import Metric, measure_for
+from cosal_dask.search.reranking import check_options, descriptors_of, distances_from, is_stored
+from cosal_dask.search.trec import Run, read_run, write_run
+from cosal_dask.store import Store
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass
+class Reranked:
+    """Nothing is dropped from a run: what could not be reranked keeps its order."""
+
+    queries: int = 0  # that were reranked
+    unknown_queries: dict[str, str] = field(default_factory=dict)  # each with its cause
+    unknown_images: list[str] = field(default_factory=list)  # they follow the known ones
+
+
+def rerank_run(
+    store: StoreLike,
+    run_file: PathLike,
+    output: PathLike,
+    queries: PathLike | None = None,
+    *,
+    keep: float = 0,
+    metric: Metric | None = None,
+    progress: Callable[[int, int], object] | None = None,
+) -> Reranked:
+    """`rerank` each query of a TREC run file. `queries` is a folder or manifest of new images."""
+    check_options(keep, metric)
+    run_file, output = Path(run_file), Path(output)
+    if output.is_dir() or not output.parent.is_dir():
+        raise UsageError(f"cannot write {output}: it must name a file in a folder that exists")
+    run = read_run(run_file)
+    if output.exists() and output.samefile(run_file):
+        raise UsageError(f"the output would replace the run file {run_file}: give another name")
+    store, done = as_store(store), Reranked()
+    mentioned = list(dict.fromkeys(chain.from_iterable(run.values())))
+    ids = _resolve(mentioned, lambda names: is_stored(store, names))
+    done.unknown_images = [name for name in mentioned if name not in ids]
+    if not ids:
+        example = f"; its ids are like {store.read(store.groups[0], ['ids'], slice(1))['ids'][0]}"
+        raise CosalError(
+            f"{store.files.name} has none of the images in {run_file}, "
+            f"such as {mentioned[0]}{example if len(store) else ''}"
+        )
+    describe = _describer(store, run, queries, metric, done)
+
+    def rankings() -> Iterator[tuple[str, Sequence[str], Distances]]:
+        for number, (query, names) in enumerate(run.items(), 1):
+            distances = np.full(len(names), np.inf, np.float32)
+            if query not in done.unknown_queries:
+                known = [i for i, name in enumerate(names) if name in ids]
+                stored = [ids[names[i]] for i in known]
+                distances[known] = distances_from(store, describe(query), stored, keep, metric)
+                done.queries += 1
+            order = np.argsort(distances, kind="stable")
+            yield query, [names[i] for i in order.tolist()], distances[order]
+            if progress:
+                progress(number, len(run))
+
+    write_run(output, rankings())
+    return done
+
+
+def _describer(
+    store: Store, run: Run, source: PathLike | None, metric: Metric | None, done: Reranked
+) -> Callable[[str], Descriptors]:
+    """A query's descriptors: from `source` if it is there, or else from the store."""
+    new: dict[str, Descriptors] = {}
+    items = _query_items(source, run) if source else {}
+    if items:
+        from cosal_dask.search.queries import describe_items
+
+        names = measure_for(metric)[0]
+        for id, found in describe_items(store, list(dict.fromkeys(items.values()))):
+            if isinstance(found, Skipped):
+                done.unknown_queries |= {q: found.cause for q in items if items[q].id == id}
+            else:
+                new[id] = {name: found[name] for name in names}
+    stored = _resolve([q for q in run if q not in items], lambda names: is_stored(store, names))
+    cause = f"in neither the store nor {source}" if source else "not in the store (see --queries)"
+    done.unknown_queries |= {q: cause for q in run if q not in items and q not in stored}
+    if len(done.unknown_queries) == len(run):
+        query, cause = next(iter(done.unknown_queries.items()))
+        raise CosalError(f"none of the {len(run):,} queries can be used; {query}: {cause}")
+    return lambda q: new[items[q].id] if q in items else descriptors_of(store, [stored[q]], metric)
+
+
+def _query_items(source: PathLike, queries: Iterable[str]) -> dict[str, Item]:
+    """A query is named by its id there, or by that without its extension if no other shares it."""
+    groups = open_source(source, grouped=False).groups()
+    items = {item.id: item for group in groups for item in group.items}
+    stems = {id: id.removesuffix(PurePosixPath(id).suffix) for id in items}
+    uses = Counter(stems.values())
+    items = {stem: items[id] for id, stem in stems.items() if uses[stem] == 1} | items
+    found = _resolve(list(queries), lambda names: [name in items for name in names])
+    return {query: items[id] for query, id in found.items()}
+
+
+def _resolve(
+    names: Sequence[str], exist: Callable[[Sequence[str]], Iterable[bool]]
+) -> dict[str, str]:
+    """The id that each name stands for: the first of its spellings that exists."""
+    spellings: list[Callable[[str], str]] = [
+        str,
+        unquote,
+        lambda name: unicodedata.normalize("NFC", unquote(name).replace("\\", "/")),
+        lambda name: unicodedata.normalize("NFD", unquote(name).replace("\\", "/")),
+    ]
+    ids: dict[str, str] = {}
+    for spell in spellings:
+        names = [name for name in names if name not in ids]
+        tried = list(map(spell, names))
+        ids |= {name: id for name, id, ok in zip(names, tried, exist(tried), strict=True) if ok}
+    return ids

@@ -11,6 +11,8 @@ _HOMES = {
     "Settings": "settings",
     "detect": "detection",
     "evaluate": "evaluation",
+    "learn": "learning",
+    "load_model": "learning",
     "open_store": "store",
     "rerank": "search.reranking",
     "rerank_run": "search.runs",

@@ -33,6 +33,10 @@ class Names:
             for path in (PurePosixPath(folder), *PurePosixPath(folder).parents)
         }
 
+    def folder_of(self, group: str) -> str:
+        """A relative path that ends with a slash, or nothing for the source's own folder."""
+        return self._prefixes[group]
+
     def of(self, group: str, ids: Sequence[str]) -> list[str]:
         """A relative path without extension for each of a group's ids. Pass them all."""
         prefix = self._prefixes[group]

@@ -69,6 +69,11 @@ def walk(store: Store, arrays: Sequence[str], fold_case: bool = False) -> Iterat
             yield Result(*label, tuple(sizes[row]), values)
 
 
+def spread(count: int, most: int) -> list[int]:
+    """At most `most` positions, evenly spaced."""
+    return [index * count // min(count, most) for index in range(min(count, most))]
+
+
 def full_size_map(result: Result, size: tuple[int, int] | None = None) -> Pixels:
     """The map as it is exported: bytes, at the image's own size unless another is given."""
     scaled = scale_map(result.arrays["maps"], size or result.size)

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, NoReturn
 if TYPE_CHECKING:
     from tqdm import tqdm
 
+    from cosal_dask.export import Exported
+
 
 def progress_bar(total: int | None) -> "tqdm[NoReturn]":
     """Shown only on a terminal, and only if the work takes a while."""
@@ -18,6 +20,14 @@ def progress_bar(total: int | None) -> "tqdm[NoReturn]":
 def one_line(text: str) -> str:
     """A file's name must not move the cursor or start a line."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def report_export(done: "Exported", what: str, folder: str) -> int:
+    """Say what was written and what was not, and return the exit status."""
+    status = name_left_out(list(done.skipped.items()))
+    empty = f"; {done.empty:,} show no object" if done.empty else ""
+    print(f"Wrote the {what} of {done.written:,} images to {folder}{empty}", file=sys.stderr)
+    return status
 
 
 def name_left_out(causes: Sequence[tuple[str, str]]) -> int:

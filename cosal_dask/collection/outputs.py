@@ -18,8 +18,12 @@ from cosal_dask.collection.decoding import Pixels
 
 MARKER = ".cosal-output"
 
-_SIGNATURE = b"tEXtSoftware\0cosal-dask"
-_CHUNK = (len(_SIGNATURE) - 4).to_bytes(4) + _SIGNATURE + zlib.crc32(_SIGNATURE).to_bytes(4)
+
+def _chunk(body: bytes) -> bytes:
+    return (len(body) - 4).to_bytes(4) + body + zlib.crc32(body).to_bytes(4)
+
+
+_CHUNK = _chunk(b"tEXtSoftware\0cosal-dask")
 _PNG_HEADER_BYTES = 33
 VIDEO_SIGNATURE = "made by cosal-dask"  # the comment in an MP4 file
 # The fastest to write, and the smallest too for maps that were scaled up.
@@ -34,15 +38,16 @@ def mark_folder(folder: Path) -> None:
     (folder / MARKER).write_text("cosal does not read its own pictures under here as input.\n")
 
 
-def sign_png(png: bytes) -> bytes:
-    return png[:_PNG_HEADER_BYTES] + _CHUNK + png[_PNG_HEADER_BYTES:]
+def sign_png(png: bytes, profile: bytes = b"") -> bytes:
+    colours = _chunk(b"iCCPsource\0\0" + zlib.compress(profile)) if profile else b""
+    return png[:_PNG_HEADER_BYTES] + _CHUNK + colours + png[_PNG_HEADER_BYTES:]
 
 
-def write_png(path: Path, pixels: Pixels) -> None:
+def write_png(path: Path, pixels: Pixels, profile: bytes = b"") -> None:
     """Write a signed PNG, whole or not at all. Channels are in OpenCV's order: grey or BGR(A)."""
     png = cv2.imencode(".png", pixels, _PNG_OPTIONS)[1].tobytes()
     with replacing(path) as file:
-        file.write(sign_png(png))
+        file.write(sign_png(png, profile))
 
 
 @contextmanager

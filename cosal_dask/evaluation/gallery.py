@@ -11,6 +11,7 @@ from cosal_dask import preview
 from cosal_dask.collection import Source, load
 from cosal_dask.collection.decoding import Pixels
 from cosal_dask.errors import CosalError
+from cosal_dask.results import spread
 from cosal_dask.store import Store
 
 # Together these keep the pictures of a page under 16 MB.
@@ -46,11 +47,6 @@ class Panel:
     cards: list[Card]
     heat_map: str | None
     farthest: float
-
-
-def spread(count: int, most: int) -> list[int]:
-    """At most `most` positions, evenly spaced."""
-    return [index * count // min(count, most) for index in range(min(count, most))]
 
 
 def choose_groups(sizes: dict[str, int]) -> tuple[list[str], int]:
@@ -123,7 +119,7 @@ def draw_neighbours(
     """Whether the neighbours are from the whole store; the image and they, with thumbnails."""
     try:
         nearest, is_global = store.neighbours(card.id, _NEIGHBOURS), True
-    except (CosalError, AttributeError):
+    except CosalError:
         nearest, is_global = card.nearest, False
     hits = [(card.id, 0.0), *nearest]
     ids = [id for id, _ in hits]

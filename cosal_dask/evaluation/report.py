@@ -15,7 +15,7 @@ from cosal_dask.evaluation import gallery
 from cosal_dask.evaluation.metrics import LABELS, Floats
 from cosal_dask.evaluation.scoring import Evaluation, evaluate
 from cosal_dask.parallel import thread_map
-from cosal_dask.results import StoreLike, as_store, source_of
+from cosal_dask.results import StoreLike, as_store, source_of, spread
 
 MAX_LISTED = 200
 
@@ -65,7 +65,7 @@ def write_report(
         )
     if images and (unread := sum(not card.has_photo for card in cards)):
         notes.append(f"{unread:,} of the photos can no longer be read from the source.")
-    queries = [cards[at] for at in gallery.spread(len(cards), _NEIGHBOUR_QUERIES)]
+    queries = [cards[at] for at in spread(len(cards), _NEIGHBOUR_QUERIES)]
     neighbours = list(thread_map(lambda c: gallery.draw_neighbours(store, images, c), queries))
 
     page = _template().render(

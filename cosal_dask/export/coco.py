@@ -19,8 +19,8 @@ _OPENING = b'{"info": {"description": "Common objects found by cosal-dask"}, "li
 Json = dict[str, Any]
 
 
-def is_our_file(path: Path) -> bool:
-    with path.open("rb") as file:
+def is_our_file(path: str) -> bool:
+    with Path(path).open("rb") as file:
         return file.read(len(_OPENING)) == _OPENING
 
 

@@ -16,6 +16,7 @@ from cosal_dask.resize import scale_mask
 _WINDOW = 5  # stored pixels
 _RIDGE = 1e-3
 _STORED_SHARE = 0.25  # keeps thin parts that have no colour of their own
+_LARGE = 8  # times the stored size
 _STRIP_ROWS = 64
 _COLOUR_PAIRS = [(0, 0), (0, 1), (0, 2), (1, 1), (1, 2), (2, 2)]
 
@@ -25,7 +26,7 @@ def snap_mask(mask: NDArray[np.uint8], image: Pixels) -> NDArray[np.bool_]:
     side, (height, width) = len(mask), image.shape[:2]
     if max(height, width) <= side or mask.min() == mask.max():
         return scale_mask(mask, (height, width))
-    weights = _fit(mask.astype(np.float32), shrink(image, side).astype(np.float32) / 255)
+    weights = _fit(mask.astype(np.float32), _sampled(image, side).astype(np.float32) / 255)
     near_edge = cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, np.ones((_WINDOW + 2,) * 2, np.uint8))
     snapped = cv2.resize(mask, (width, height), interpolation=cv2.INTER_NEAREST)
     down, across = side / height, side / width
@@ -46,7 +47,19 @@ def snap_mask(mask: NDArray[np.uint8], image: Pixels) -> NDArray[np.bool_]:
         )
         strip *= cv2.cvtColor(image[top:bottom, left:right], cv2.COLOR_RGB2RGBA)
         snapped[top:bottom, left:right] = strip @ np.ones(4, np.float32) > 0.5 * 255
+    if min(height, width) > _LARGE * side:
+        left, top, wide, high = cv2.boundingRect(snapped)
+        # So far beyond the stored size, the sensor's noise would fray the edge.
+        if (box := snapped[top : top + high, left : left + wide]).size:
+            box[:] = cv2.medianBlur(box, 5)
     return np.asarray(snapped).view(np.bool_)
+
+
+def _sampled(image: Pixels, side: int) -> Pixels:
+    """A few samples for each stored pixel do as well as a large photo's thousand."""
+    if min(image.shape[:2]) > _LARGE * side:
+        image = np.asarray(cv2.resize(image, (4 * side, 4 * side)), np.uint8)
+    return shrink(image, side)
 
 
 def _mean(plane: NDArray[Any]) -> NDArray[Any]:

@@ -19,6 +19,7 @@ Rows = NDArray[np.intp]
 
 MOTION_INERTIA = 0.5
 MAP_INERTIA = 0.35
+STILL_INERTIA = 0.8  # where only the camera moves, the flow can be followed much further
 STILL_VOTE = 0.02  # of a frame in which only the camera moves, on what the object looks like
 FOREIGN = 0.8  # a frame is from another film if its colours are less alike than this, against most
 OBJECT_COLOURS = 0.4  # a mask needs this share of the usual support from the object's colours
@@ -55,7 +56,6 @@ def follow_object(
     clip: Clip,
     found: Saliency,
     start: int,
-    learned: bool = False,
 ) -> None:
     """Revise `found` from row `start` on, where it holds a method's results for `images`."""
     if len(clip.rows) < 2:
@@ -90,7 +90,8 @@ def follow_object(
 
     def steadied(planes: Array) -> Array:
         on_host = backend.to_host(planes).reshape(-1, side, side)
-        return backend.to_device(motion.steady(on_host, MAP_INERTIA))
+        inertia = MAP_INERTIA if motion.activity.any() else STILL_INERTIA
+        return backend.to_device(motion.steady(on_host, inertia))
 
     if not votes.any():  # nothing ever moves, so the method knows best
         maps, support = steadied(found.maps[rows]), backend.to_host(found.presence[rows]) - 0.5

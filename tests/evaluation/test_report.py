@@ -65,8 +65,11 @@ def test_the_page_is_whole_and_names_stay_text(tmp_path, store):
     check_contents(Page((tmp_path / "new/r.html").read_text()))
 
 
-@pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")
+@pytest.mark.skipif(
+    CHROMIUM is None and not os.environ.get("COSAL_NEEDS_BROWSER"), reason="no Chromium on PATH"
+)
 def test_chromium_draws_it(tmp_path, store):
+    assert CHROMIUM, "COSAL_NEEDS_BROWSER is set, but there is no Chromium on PATH"
     write_report(store, tmp_path / "r.html", masks=tmp_path / "masks")
     flags = [
         *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),

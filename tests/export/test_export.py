@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
-from PIL import Image
+from PIL import Image, ImageCms
 from pycocotools.coco import COCO
 
 from cosal_dask.cli import main
@@ -64,6 +64,31 @@ def test_cutouts_hold_the_object_and_nothing_of_the_background(tmp_path, store):
     written = pictures(tmp_path / "out")
     for id, truth in TRUTH.items():
         assert np.array_equal(written[id], truth[..., None] * (230, 30, 30, 255))
+
+
+def test_cropped_cutouts_are_trimmed_and_empty_ones_are_counted(tmp_path, store, capsys):
+    assert cosal_export(tmp_path, "--what", "cutouts", "--crop") == 0
+    assert "cutouts of 4 images" in (message := capsys.readouterr().err)
+    assert "1 show no object" in message
+    written, truth = pictures(tmp_path / "out"), TRUTH["g/a.png"]
+    assert np.array_equal(written["g/a.png"][..., 3] > 0, truth[truth.any(1)][:, truth.any(0)])
+    assert written["g/none.png"].tolist() == [[[0, 0, 0, 0]]]
+    assert cosal_export(tmp_path, "--what", "masks", "--crop") == 2
+
+
+def test_a_phone_photos_cutout_is_upright_smooth_and_keeps_its_colour_profile(tmp_path):
+    truth, exif = star((1500, 1100)), Image.Exif()
+    exif[0x0112], exif[0x010F] = 6, "Maker"
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    noise = np.random.default_rng(0).integers(0, 20, (*truth.shape, 3), np.uint8)
+    (tmp_path / "photos").mkdir()
+    stored = Image.fromarray(np.rot90(photo(truth) + noise))
+    stored.save(tmp_path / "photos/IMG_0001.JPG", exif=exif, icc_profile=profile, quality=90)
+    export(known_store(tmp_path / "photos", tmp_path / "store"), tmp_path / "out", "cutouts")
+    with Image.open(tmp_path / "out/IMG_0001.png") as cutout:
+        assert cutout.info["icc_profile"] == profile
+        assert not cutout.getexif()
+        assert ((np.asarray(cutout)[..., 3] > 0) != truth).mean() < 0.001
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

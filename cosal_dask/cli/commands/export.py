@@ -1,15 +1,22 @@
-"""Write maps, masks, cutouts or COCO annotations at each image's own size."""
+"""Write maps, masks, cutouts, COCO annotations or overlay videos, at full size."""
 
-import sys
 from argparse import ArgumentParser, Namespace
 
-from cosal_dask.cli.feedback import name_left_out, progress_bar
+from cosal_dask.cli.feedback import progress_bar, report_export
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("store", metavar="STORE")
-    parser.add_argument("folder", metavar="FOLDER", help="gets <group>/<stem>.png, or coco.json")
-    parser.add_argument("--what", choices=["maps", "masks", "cutouts", "coco"], default="maps")
+    parser.add_argument(
+        "folder", metavar="FOLDER", help="gets <group>/<stem>.png, coco.json or <video>/overlay.mp4"
+    )
+    parser.add_argument(
+        "--what",
+        choices=["maps", "masks", "cutouts", "coco", "overlay"],
+        default="maps",
+        help="default: maps; cutouts are the object on a transparent background",
+    )
+    parser.add_argument("--crop", action="store_true", help="trim each cutout to its object")
     parser.add_argument("--source", help="where the images are, if they have moved")
     parser.add_argument(
         "--no-snap",
@@ -25,16 +32,17 @@ def execute(arguments: Namespace) -> int:
     from cosal_dask.store import open_store
 
     store = open_store(arguments.store)
-    with progress_bar(len(store)) as bar:
+    groups = store.videos if arguments.what == "overlay" else store.groups
+    with progress_bar(sum(store.group_sizes.get(group, 0) for group in groups)) as bar:
         done = export(
             store,
             arguments.folder,
             arguments.what,
             source=arguments.source,
             snap=arguments.snap,
+            crop=arguments.crop,
             threads=arguments.threads,
             progress=bar.update,
         )
-    status = name_left_out(list(done.skipped.items()))
-    print(f"Exported {done.written:,} images to {arguments.folder}", file=sys.stderr)
-    return status
+    what = "COCO annotations" if arguments.what == "coco" else arguments.what
+    return report_export(done, what, arguments.folder)

@@ -1,0 +1,80 @@
+"""A video with its masks drawn on it."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from cosal_dask.collection import Item, frame_numbers, outputs
+from cosal_dask.collection.decoding import Pixels
+from cosal_dask.collection.video import split_frame_id
+from cosal_dask.results import Result
+
+if TYPE_CHECKING:
+    from cosal_dask.store import Store
+
+FILE_NAME = "overlay.mp4"
+FRAME_RATE = 25  # of frames that carry no time
+
+_COLOUR = (40, 255, 110)
+_TINT = 0.3
+_TINTING = np.column_stack([(1 - _TINT) * np.eye(3), _TINT * np.array(_COLOUR)])
+_TICK = Fraction(1, 90_000)
+_ROWS_AT_ONCE = 256
+_BT601 = 6  # FFmpeg converts with this matrix; players would guess another for large frames
+
+
+def frames_of(store: "Store", group: str) -> Iterator[Result]:
+    """A video group's results in order of time, which puts `9.png` before `10.png`."""
+    ids = store.read(group, ["ids"])["ids"].tolist()
+    times = frame_numbers([Item(id, "", "", split_frame_id(id)[1]) for id in ids])
+    order = np.arange(len(ids)) if times is None else np.argsort(times, kind="stable")
+    for start in range(0, len(ids), _ROWS_AT_ONCE):
+        rows = order[start : start + _ROWS_AT_ONCE]
+        stored = store.read(group, ["masks", "sizes"], rows)
+        for row, mask, size in zip(rows, stored["masks"], stored["sizes"].tolist(), strict=True):
+            yield Result(group, ids[row], "", tuple(size), {"masks": mask})
+
+
+def draw(image: Pixels, mask: NDArray[np.bool_]) -> Pixels:
+    """Tint and outline the object."""
+    inside, drawn = mask.view(np.uint8), image.copy()
+    left, top, width, height = cv2.boundingRect(inside)
+    if width:
+        box = np.s_[top : top + height, left : left + width]
+        cv2.copyTo(cv2.transform(image[box], _TINTING), inside[box], drawn[box])
+        outlines = cv2.findContours(inside, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
+        cv2.drawContours(drawn, outlines, -1, _COLOUR, max(len(image) // 360, 1))
+    return drawn
+
+
+def write_video(path: Path, frames: Iterable[tuple[Pixels, float | None]]) -> None:
+    """H.264, from RGB frames and the second of each, whole or not at all."""
+    import av
+
+    frames = iter(frames)
+    first = next(frames)
+    with outputs.replacing(path) as file, av.open(file, "w", format="mp4") as container:
+        container.metadata["comment"] = outputs.VIDEO_SIGNATURE
+        stream = container.add_stream("libx264", FRAME_RATE, {"preset": "veryfast", "crf": "20"})
+        height, width = first[0].shape[:2]
+        # The form of H.264 that every player reads has even sides.
+        stream.height, stream.width = height + height % 2, width + width % 2
+        stream.time_base = stream.codec_context.time_base = _TICK
+        stream.codec_context.colorspace = _BT601
+        last = -1 / FRAME_RATE
+        for pixels, second in itertools.chain([first], frames):
+            if pixels.shape[:2] != (height, width):
+                pixels = np.asarray(cv2.resize(pixels, (width, height)), np.uint8)
+            even = cv2.copyMakeBorder(pixels, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
+            frame = av.VideoFrame.from_numpy_buffer(np.asarray(even, np.uint8), "rgb24")
+            shown = -1 if second is None else second - (first[1] or 0)
+            last = shown if shown > last + 2 * _TICK else last + 1 / FRAME_RATE
+            frame.pts, frame.time_base = round(last / _TICK), _TICK
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())

@@ -1,13 +1,15 @@
 """Getting a Dask client for a cluster of any kind."""
 
+import logging
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
 from importlib import import_module
 from typing import Any
 
 from distributed import Client, Security
+from distributed.utils import silence_logging_cmgr
 
 from cosal_dask.collection import describe_error
 from cosal_dask.engine.asking import ask
@@ -17,6 +19,8 @@ from cosal_dask.engine.lanes import within
 from cosal_dask.engine.local import LOOPBACK, local_cluster
 from cosal_dask.errors import CosalError
 from cosal_dask.kernels import DeviceName, choose_device
+
+_CLOSING_SECONDS = 3
 
 
 @contextmanager
@@ -43,10 +47,16 @@ def connect(
             raise
         except Exception as error:  # each deployment library has its own kinds
             action = f"reach {spec.address}" if spec.address else f"start the {spec.kind} cluster"
-            raise CosalError(f"cannot {action}: {_reason(error)}") from None
-        stack.callback(client.close)
+            raise CosalError(f"cannot {action}: {_reason(error)}") from error
+        stack.callback(_close, client)
         wait_for_workers(client, wanted, spec.wait_seconds)
         yield client
+
+
+def _close(client: Client) -> None:
+    """Quickly and quietly, even if the scheduler is gone or frozen."""
+    with silence_logging_cmgr(logging.CRITICAL), suppress(TimeoutError):
+        client.close(_CLOSING_SECONDS)
 
 
 def wait_for_workers(client: Client, count: int, seconds: float) -> None:

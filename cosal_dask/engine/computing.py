@@ -99,9 +99,8 @@ class Computation:
         summary.tick()
         summary.device, summary.startup_seconds = brief.device, summary.seconds
         page = JobPage(client, summary)
-        if client.dashboard_link:
-            own = f" (this job: {page.link})" if page.link else ""
-            self._progress.say(f"Dashboard: {client.dashboard_link}{own}")
+        for name, link in zip(("Dashboard", "This job"), page.links, strict=False):
+            self._progress.say(f"{name}: {link}")
 
         def show() -> None:
             summary.tick()

@@ -28,16 +28,17 @@ class JobPage:
         self._window: deque[tuple[float, int]] = deque([(summary.seconds, 0)])
         self._rates: list[tuple[float, float]] = []
         self._spacing = self._updated = 0.0
-        self.link: str | None = None
-        # A scheduler may forbid this, and the job does not depend on it.
+        self.links: list[str] = []  # to Dask's pages, and to this one
+        # A scheduler may have no pages or forbid adding one, and the job does not depend on them.
         with suppress(Exception):
+            self.links.append(ask(client, _dashboard_link, client))
             ask(client, client.run_on_scheduler, _add_page)
-            self.link = f"{client.dashboard_link.rpartition('/')[0]}/{PAGE}"
+            self.links.append(f"{self.links[0].rpartition('/')[0]}/{PAGE}")
         self.update()
 
     def update(self, state: str = "running") -> None:
         now = time.monotonic()
-        if self.link is None or (state == "running" and now - self._updated < _UPDATE_SECONDS):
+        if len(self.links) < 2 or (state == "running" and now - self._updated < _UPDATE_SECONDS):
             return
         self._updated = now
         job = self._summary.to_record() | {"state": state, "rate": self._rate()}
@@ -56,6 +57,10 @@ class JobPage:
         if len(self._rates) > _POINTS:
             self._rates, self._spacing = self._rates[::2], 2 * seconds / _POINTS
         return rate
+
+
+async def _dashboard_link(client: Client) -> str:
+    return str(client.dashboard_link)
 
 
 class _PageHandler(web.RequestHandler):

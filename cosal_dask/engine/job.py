@@ -52,6 +52,12 @@ class Distances(Document):
     dense: bool = False
     metric: str | None = None
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.metric and not self.dense:
+            raise ValueError("`metric` needs `dense: true`")
+        return self
+
 
 class Job(Document):
     source: str = Field(min_length=1, repr=False)

@@ -1,9 +1,11 @@
 """Checking, before any work starts, that every worker of someone else's cluster can do it."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from importlib import metadata
+from typing import TypeVar
 
 from distributed import Client
 
@@ -15,6 +17,10 @@ from cosal_dask.engine.asking import ask
 from cosal_dask.engine.work import Brief
 from cosal_dask.errors import CosalError
 from cosal_dask.kernels import Device, DeviceName, choose_device
+from cosal_dask.store.files import open_files
+from cosal_dask.store.log import read_root
+
+T = TypeVar("T")
 
 _PACKAGE = "cosal-dask"
 _MODEL_SECONDS = 3600  # a worker may have to download the model
@@ -37,12 +43,24 @@ def check_versions(client: Client) -> None:
 
 def check_workers(client: Client, brief: Brief, device: DeviceName) -> Brief:
     """The brief, with the device that all workers have and the most workers that share a host."""
+    chosen, sharing = _examine_all(client, device, _check_run, brief)
+    return replace(brief, device=chosen, workers_per_host=sharing)
+
+
+def check_readers(client: Client, store: str, device: DeviceName) -> Device:
+    """For work that needs only the store: the device that all workers have."""
+    return _examine_all(client, device, _check_store, store)[0]
+
+
+def _examine_all(
+    client: Client, device: DeviceName, check: Callable[[T], None], subject: T
+) -> tuple[Device, int]:
     check_versions(client)
-    answers = ask(client, client.run, _examine, brief, device, seconds=_MODEL_SECONDS)
+    answers = ask(client, client.run, _examine, device, check, subject, seconds=_MODEL_SECONDS)
     _refuse({address: fault for address, (_, fault) in answers.items()})
     hosts = Counter(address.rpartition(":")[0] for address in answers)
     chosen: Device = "cuda" if {found for found, _ in answers.values()} == {"cuda"} else "cpu"
-    return replace(brief, device=chosen, workers_per_host=max(hosts.values(), default=1))
+    return chosen, max(hosts.values(), default=1)
 
 
 def _mismatch(version: object) -> str:
@@ -51,15 +69,24 @@ def _mismatch(version: object) -> str:
     return "" if version == __version__ else f"has {_PACKAGE} {version}, not {__version__}"
 
 
-def _examine(brief: Brief, device: DeviceName) -> tuple[str, str]:
-    """The device, or the fault."""
+def _examine(device: DeviceName, check: Callable[[T], None], subject: T) -> tuple[str, str]:
+    """The device, or the fault. If this raised, Dask would log its arguments, secrets and all."""
     try:
-        worker.check_source(brief)
-        worker.check_store(brief)
-        check_available(brief.settings)
+        check(subject)
         return choose_device(device), ""
     except Exception as error:
         return "", describe_error(error)
+
+
+def _check_run(brief: Brief) -> None:
+    worker.check_source(brief)
+    worker.check_store(brief)
+    check_available(brief.settings)
+
+
+def _check_store(location: str) -> None:
+    if read_root(files := open_files(location)) is None:
+        raise CosalError(f"cannot see the store {files.name}")
 
 
 def _refuse(faults: dict[str, str]) -> None:

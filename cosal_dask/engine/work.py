@@ -20,23 +20,34 @@ def divide(group: Group, fingerprint: int) -> Iterator[tuple[Label, int, Work]]:
     """A group's pieces, each with its number of images."""
     items, count = group.items, len(group.items)
     standing = sample_indices(count, frame_numbers(items) is not None) if count > CHUNK else []
-    sample = _plain([items[i] for i in standing])
+    root = items[0].location.removesuffix(items[0].id)
+    sample = _pack([items[i] for i in standing], root)
     step = count if count <= DENSE_LIMIT else PIECE_IMAGES
     starts = range(0, count, step)
     for number, start in enumerate(starts):
-        own = _plain(items[start : start + step])
+        own = _pack(items[start : start + step], root)
         label = Label(group.name, fingerprint, group.video, number, len(starts))
-        yield label, len(own), pickle.dumps((tuple(label), own, sample))
+        yield label, len(own), pickle.dumps((tuple(label), root, own, sample))
 
 
 def unpack(work: Work) -> tuple[Label, list[Item], list[Item]]:
     """Its label, its items and, for a group too large to analyse at once, its sample."""
-    label, items, sample = pickle.loads(work)
-    return Label(*label), [Item(*values) for values in items], [Item(*values) for values in sample]
+    label, root, *lists = pickle.loads(work)
+    items, sample = (
+        [Item(x, root + x, "") if isinstance(x, str) else Item(*x) for x in packed]
+        for packed in lists
+    )
+    return Label(*label), items, sample
 
 
-def _plain(items: Sequence[Item]) -> list[tuple[str, str, str, int | None]]:
-    return [(item.id, item.location, item.stamp, item.frame) for item in items]
+def _pack(items: Sequence[Item], root: str) -> list[str | tuple[str, str, str, int | None]]:
+    """Most images need only their id, which keeps the tasks in flight small."""
+    return [
+        i.id
+        if i.location == root + i.id and i.frame is None
+        else (i.id, i.location, i.stamp, i.frame)
+        for i in items
+    ]
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ class DamagedError(CosalError):
 
 def encode_group(attributes: Json, **extra: Any) -> bytes:
     group = {"zarr_format": 3, "node_type": "group", "attributes": attributes, **extra}
-    return json.dumps(group, separators=(",", ":")).encode()
+    return json.dumps(group, separators=(",", ":"), check_circular=False).encode()
 
 
 def read_metadata(files: Files, folder: str) -> Json:

@@ -18,7 +18,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 OUTAGE_SECONDS = 120  # how long object storage may be down before a request fails
-_FLUSH_THREADS = 8
+_WAITING_THREADS = 8
 
 
 class StorageError(CosalError):
@@ -60,6 +60,10 @@ class Files(ABC):
 
     @abstractmethod
     def remove(self, folder: str) -> None: ...
+
+    def remove_all(self, folders: Iterable[str]) -> None:
+        with ThreadPoolExecutor(_WAITING_THREADS) as pool:
+            list(pool.map(self.remove, folders))
 
     def each(self, function: Callable[[T], R], values: Iterable[T]) -> list[R]:
         """Apply a function that makes requests, several at a time where that helps."""
@@ -110,7 +114,7 @@ class LocalFiles(Files):
                 draft.write_bytes(contents[path])
             if durable and len(drafts) > 1:
                 # Flushes that wait together share one commit of the file system's journal.
-                with ThreadPoolExecutor(_FLUSH_THREADS) as pool:
+                with ThreadPoolExecutor(_WAITING_THREADS) as pool:
                     list(pool.map(_flush, drafts.values()))
             elif durable:
                 list(map(_flush, drafts.values()))

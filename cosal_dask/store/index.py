@@ -1,5 +1,6 @@
 """The index: which rows of which part hold each group now, and which group holds each id."""
 
+import zlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -117,7 +118,7 @@ class Index:
         moved = np.full(len(self.groups) + 1, -1)
         moved[kept] = place[: len(kept)]
         added = np.array([_row(piece) for piece in pieces], ROW)
-        hashes = np.fromiter(chain.from_iterable(piece.hashes for piece in pieces), np.uint32)
+        hashes = np.frombuffer(bytes.fromhex("".join([piece.hashes for piece in pieces])), ">u4")
         lookup = _Lookup.of(hashes, np.repeat(np.arange(len(pieces)), added["images"]))
         return Index(
             as_text(groups)[order].tolist(),
@@ -175,7 +176,7 @@ class Index:
 def _row(piece: Piece) -> tuple[int, ...]:
     label = piece.label
     # The same files give other contents once one of them becomes readable.
-    content = label.fingerprint ^ sum(piece.hashes)
+    content = label.fingerprint ^ zlib.crc32(piece.hashes.encode())
     place = (piece.part, piece.part_rows, piece.start, piece.images, piece.distances)
     return (label.fingerprint, content, label.video, *place)
 

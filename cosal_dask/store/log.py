@@ -178,7 +178,7 @@ class Log:
         self.files.write({METADATA: encode_root(self.header)})
         spent = {n for n in entry_numbers(self.files) if n < self.base} - {*self.header["fences"]}
         with suppress(CosalError):
-            self.files.each(self.files.remove, map(entry_folder, spent))
+            self.files.remove_all(map(entry_folder, spent))
 
     def _create(self, base: int, header: Json, changes: dict[str, Change]) -> None:
         entry = {

@@ -55,7 +55,7 @@ class Piece(NamedTuple):
     start: int
     images: int
     distances: int  # where its matrix starts in the part's flat array
-    hashes: list[int]  # of its ids
+    hashes: str  # of its ids, by `id_hashes`
     skipped: list[tuple[str, str, bool]]  # id, cause, retry
 
     @classmethod
@@ -75,6 +75,11 @@ def fingerprint(group: Group, recipe: str) -> int:
 
 def id_hash(id: str) -> int:
     return zlib.crc32(id.encode(errors="surrogatepass"))
+
+
+def id_hashes(ids: Iterable[str]) -> str:
+    """Eight hexadecimal digits for each, which the driver passes on faster than numbers."""
+    return np.array([id_hash(id) for id in ids], ">u4").tobytes().hex()
 
 
 def part_folder(part: int) -> str:
@@ -119,7 +124,7 @@ class PartWriter:
         self._part = secrets.randbits(63)
         self._encoders: dict[str, ArrayEncoder] = {}
         self._pieces: list[Piece] = []
-        self._hashes: list[int] = []
+        self._ids: list[str] = []
         self.rows = 0
 
     def append(self, ids: Sequence[str], arrays: Mapping[str, NDArray[Any]]) -> None:
@@ -127,7 +132,7 @@ class PartWriter:
         self._extend("ids", as_text(ids))
         for name, values in arrays.items():
             self._extend(name, values)
-        self._hashes += map(id_hash, ids)
+        self._ids += ids
         self.rows += len(ids)
 
     def end_piece(
@@ -136,11 +141,11 @@ class PartWriter:
         offset = NO_DISTANCES
         if distances is not None:
             offset = self._extend(DISTANCES, distances.astype(np.float32, copy=False).ravel())
-        count = len(self._hashes)
+        count, hashes = len(self._ids), id_hashes(self._ids)
         causes = [(skip.id, skip.cause, skip.retry) for skip in skipped]
         start = self.rows - count
-        self._pieces.append(Piece(label, self._part, 0, start, count, offset, self._hashes, causes))
-        self._hashes = []
+        self._pieces.append(Piece(label, self._part, 0, start, count, offset, hashes, causes))
+        self._ids = []
 
     def write(self) -> list[Piece]:
         """Write the part. It is no part of the store until these pieces are published."""

@@ -21,16 +21,17 @@ from cosal_dask.store.blocks import (
     image_arrays,
     row_numbers,
 )
+from cosal_dask.store.derived import results_version
 from cosal_dask.store.files import Files, open_files
 from cosal_dask.store.log import Log
-from cosal_dask.store.parts import DISTANCES, NO_DISTANCES, Arrays, digest, open_part
+from cosal_dask.store.parts import DISTANCES, NO_DISTANCES, Arrays, open_part
 from cosal_dask.store.runs import read_records
 
 if TYPE_CHECKING:
     import xarray
 
     from cosal_dask.retrieval.printed import Metric
-    from cosal_dask.store.catalogue import Catalogue
+    from cosal_dask.store.catalogue import Catalogue, Rowset
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -155,6 +156,11 @@ class Store:
     @property
     def group_by(self) -> str:
         return self._view.recipe.group_by
+
+    @property
+    def revision(self) -> str:
+        """Of the method's code and of its model."""
+        return self._view.recipe.revision
 
     @property
     def source(self) -> str:
@@ -285,6 +291,10 @@ class Store:
         return self._view.catalogue
 
     @_following
+    def read_catalogue(self, reading: Callable[["Rowset"], T]) -> T:
+        return self._view.catalogue.read(reading)
+
+    @_following
     def neighbours(self, id: str, k: int = 10, *, context: bool = True) -> list[tuple[str, float]]:
         """The `k` nearest images and their distances, nearest first, of the present results."""
         from cosal_dask.store.neighbours import neighbours
@@ -322,8 +332,7 @@ class Store:
     @property
     def version(self) -> str:
         """Changes when any group's results do, and only then."""
-        contents = self._view.index.rows["content"]
-        return f"{digest(f'{self._view.recipe.key} {len(contents)} {contents.sum()}'):016x}"
+        return results_version(self._view.index)
 
     @_following
     def to_xarray(self) -> "xarray.Dataset":

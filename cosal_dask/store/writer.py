@@ -188,7 +188,7 @@ class StoreWriter:
         indexes = {folder for folder in retired if folder.startswith(INDEXES)}
         expired = {folder for folder, since in retired.items() if now - since >= grace_seconds}
         doomed = expired if free_parts else expired & indexes
-        self.files.each(self.files.remove, doomed)
+        self.files.remove_all(doomed)
         return len(doomed - indexes), len(unused - doomed - indexes)
 
     def checkpoint(self, only_if_changed: bool = False, **header: object) -> None:

@@ -17,6 +17,7 @@ def client():
     }
     with dask.config.set(quiet):
         cluster = LocalCluster(
+            name="cosal",
             host="127.0.0.1",
             protocol="tcp",
             dashboard_address="127.0.0.1:0",

@@ -72,6 +72,31 @@ def test_an_empty_or_unlistable_source_deletes_nothing(photos, store, client, st
     np.testing.assert_equal(contents(store), stored)
 
 
+@pytest.mark.parametrize("volume", ["b", "volume"])
+def test_a_half_mounted_source_deletes_nothing(photos, store, client, volume):
+    """Even if it is a small share. The bare mount point is empty, and older than the last run."""
+    add_photo(photos / "volume/deep/one.png")
+    run(photos, store, client)
+    before = contents(store)
+    shutil.rmtree(photos / volume)
+    (photos / volume).mkdir()
+    if volume == "b":
+        os.utime(photos / volume, (0, 0))
+    for options in ({}, {"overwrite": True, "smoothness": 1}):
+        summary = run(photos, store, client, prune=True, keep_hours=0, **options)
+        assert summary.exit_status == 1
+        assert f"{photos / volume} is empty" in summary.undone[0]
+        np.testing.assert_equal(contents(store), before)
+    (photos / volume).rmdir()
+    assert len(run(photos, store, client, prune=True).pruned) == 1
+
+
+def test_a_group_whose_images_were_deleted_is_pruned(photos, store, client, stored):
+    for path in photos.glob("b/*"):
+        path.unlink()
+    assert run(photos, store, client, prune=True).pruned == ["b"]
+
+
 def test_other_settings_are_refused_by_name(photos, store, client, stored):
     with pytest.raises(cd.CosalError, match=r"method cluster, not single.*--overwrite"):
         run(photos, store, client, "single")

@@ -1,13 +1,16 @@
 """What a run computes, and what it makes of odd input."""
 
+import itertools
 import shutil
+import threading
 
 import numpy as np
 import pytest
 
 import cosal_dask as cd
+from cosal_dask.analysis import Analyser
 from cosal_dask.collection import loading
-from cosal_dask.engine import dispatch, planning, tasks, work
+from cosal_dask.engine import dispatch, planning, preflight, tasks, work, worker
 from cosal_dask.kernels import gpu_count
 from cosal_dask.retrieval.distance import distance_matrix
 from tests.engine.photos import add_photo, assert_same, contents, make_photos, run
@@ -60,6 +63,36 @@ def test_a_huge_group_in_pieces_equals_the_same_group_whole(
     np.testing.assert_array_equal(block, distance_matrix(arrays, arrays)[45:55, :3])
 
 
+def test_a_gpus_task_reads_analyses_and_writes_at_once(
+    photos, store, client, undisturbed, monkeypatch
+):
+    """Reading batch 3, analysing batch 2 and writing batch 1 wait for each other."""
+    make_photos(photos, {"large": 7})
+    for module in (work, tasks):
+        monkeypatch.setattr(module, "CHUNK", 4)
+    expected, load, meeting = undisturbed(photos), worker._load, threading.Barrier(3, timeout=60)
+
+    def meet_at_call(number, owner, name):
+        calls, original = itertools.count(1), getattr(owner, name)
+
+        def call(*arguments):
+            if next(calls) == number:
+                meeting.wait()
+            return original(*arguments)
+
+        monkeypatch.setattr(owner, name, call)
+
+    meet_at_call(3, tasks.Reader, "read")
+    meet_at_call(2, Analyser, "analyse")
+    meet_at_call(1, tasks.PartWriter, "append")
+    monkeypatch.setitem(tasks.BATCH_IMAGES, "cuda", 3)
+    monkeypatch.setattr(preflight, "choose_device", lambda _: "cuda")
+    monkeypatch.setattr(worker, "_load", lambda settings, _: load(settings, "cpu"))
+    summary = run(photos, store, client)
+    assert (summary.device, summary.failed_tasks) == ("cuda", 0)
+    assert_same(store, expected)
+
+
 def test_each_image_alone(photos, store, client):
     run(photos, store, client, group_by="none")
     stored = cd.open_store(store)
@@ -67,6 +100,26 @@ def test_each_image_alone(photos, store, client):
     alone = cd.detect([photos / stored.ids[0]], method="cluster")
     np.testing.assert_array_equal(stored.map(stored.ids[0]), alone.maps[0])
     assert run(photos, store, client, group_by="none").images_unchanged == 12
+
+
+def test_regrouping_by_similarity_keeps_each_image_in_one_group(photos, store, client, undisturbed):
+    similar = {"group_by": "similarity"}
+    run(photos, store, client, **similar)
+    assert run(photos, store, client, **similar).images == 0
+    add_photo(photos / "0 first.png")
+    next(photos.glob("b/*")).unlink()
+    summary = run(photos, store, client, **similar)
+    assert (summary.gone, len(cd.open_store(store))) == ([], 12)
+    assert_same(store, undisturbed(photos, **similar))
+
+    before = contents(store)
+    for group in "ac":
+        shutil.rmtree(photos / group)
+    with pytest.raises(cd.CosalError, match=r"nothing was regrouped: 6 of the 12 .* --force"):
+        run(photos, store, client, **similar)
+    np.testing.assert_equal(contents(store), before)
+    run(photos, store, client, overwrite=True, prune=True, force=True)
+    assert not (store / "derived/alone").exists()
 
 
 def test_a_manifest_may_put_an_image_in_two_groups(photos, store, client):

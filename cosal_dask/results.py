@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from cosal_dask.collection import Source, open_source
 from cosal_dask.collection.decoding import Pixels
@@ -72,6 +73,11 @@ def walk(store: Store, arrays: Sequence[str], fold_case: bool = False) -> Iterat
 def spread(count: int, most: int) -> list[int]:
     """At most `most` positions, evenly spaced."""
     return [index * count // min(count, most) for index in range(min(count, most))]
+
+
+def seems_absent(presence: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """Which of a group's images score far less than most, and under one half."""
+    return presence <= min(0.499, float(np.median(presence)) / 2)
 
 
 def full_size_map(result: Result, size: tuple[int, int] | None = None) -> Pixels:

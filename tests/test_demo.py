@@ -2,6 +2,7 @@ from PIL import Image
 
 from cosal_dask.cli import main
 from cosal_dask.evaluation import evaluate
+from cosal_dask.store import open_store
 
 
 def test_the_demo_finds_its_objects_and_ends_with_the_report(tmp_path, capsys):
@@ -10,6 +11,9 @@ def test_the_demo_finds_its_objects_and_ends_with_the_report(tmp_path, capsys):
     figures = evaluate(tmp_path / "results.zarr", tmp_path / "masks").overall
     assert figures["images"] == len(list(tmp_path.glob("cutouts/*/*.png"))) == 18
     assert figures["iou"] > 0.8
+    page, store = (tmp_path / "report.html").read_text(), open_store(tmp_path / "results.zarr")
+    for id, distance in store.neighbours(store.ids[0], 4):
+        assert f"<b>{distance:.2f}</b> {id}" in page
     with Image.open(tmp_path / "results.jpg") as picture:
         assert picture.width > 1000
 

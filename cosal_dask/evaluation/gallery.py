@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ from cosal_dask import preview
 from cosal_dask.collection import Source, load
 from cosal_dask.collection.decoding import Pixels
 from cosal_dask.errors import CosalError
-from cosal_dask.results import spread
+from cosal_dask.results import seems_absent, spread
 from cosal_dask.store import Store
 
 # Together these keep the pictures of a page under 16 MB.
@@ -24,7 +25,15 @@ _MAX_PER_SAMPLED_GROUP = 200
 _MAX_EXAMINED = 1024
 _MAX_HEAT_MAP_SIDE = 128
 _PHOTO_SIDE = 160
-_NEIGHBOURS = 5
+_NEIGHBOURS = 4
+_ABSENT = 3  # as strong a doubt as being this many times too far from the others
+
+
+class Doubt(NamedTuple):
+    """Why an image is a likely outlier."""
+
+    strength: float  # 1 is just past the limit
+    reason: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +43,7 @@ class Card:
     thumbnail: str | None  # only for a likely outlier
     has_photo: bool
     presence: float
-    doubt: str  # why it is a likely outlier, if it is
+    doubt: Doubt | None
     nearest: list[tuple[str, float]]  # within its group
 
 
@@ -58,23 +67,21 @@ def choose_groups(sizes: dict[str, int]) -> tuple[list[str], int]:
     return chosen, min(MAX_IMAGES // len(chosen), _MAX_PER_SAMPLED_GROUP)
 
 
-def find_doubts(distances: NDArray[np.float32], presence: NDArray[np.float32]) -> dict[int, str]:
-    """The likely outliers of a group, the most likely first, each with the reason."""
+def find_doubts(distances: NDArray[np.float32], presence: NDArray[np.float32]) -> dict[int, Doubt]:
+    """The likely outliers of a group, the most likely first."""
     doubts = {}
     if len(distances) >= 4:
         # The median of the distances to the others: each row's least is its own 0.
         typical = np.median(np.sort(distances, axis=1)[:, 1:], axis=1)
         usual = float(np.median(typical))
         deviation = 1.4826 * float(np.median(np.abs(typical - usual)))
-        limit = max(usual + 3 * deviation, 1.25 * usual, 1e-3)
-        for row in np.argsort(-typical).tolist():
-            if typical[row] > limit:
-                doubts[row] = f"{typical[row]:.2f} from the others, where {usual:.2f} is usual"
-    little = min(0.5, float(np.median(presence)) / 2)
-    for row in np.argsort(presence).tolist():
-        if presence[row] <= little:
-            doubts.setdefault(row, "the object may be absent")
-    return doubts
+        limit = max(usual + 3 * deviation, 1.5 * usual, 1e-3)
+        for row in np.flatnonzero(typical > limit).tolist():
+            reason = f"{typical[row]:.2f} from the others, where {usual:.2f} is usual"
+            doubts[row] = Doubt(float(typical[row]) / limit, reason)
+    for row in np.flatnonzero(seems_absent(presence)).tolist():
+        doubts[row] = Doubt(_ABSENT - float(presence[row]), "the object may be absent")
+    return dict(sorted(doubts.items(), key=lambda pair: pair[1], reverse=True))
 
 
 def draw_group(store: Store, source: Source | None, name: str, count: int, most: int) -> Panel:
@@ -103,7 +110,7 @@ def draw_group(store: Store, source: Source | None, name: str, count: int, most:
                 thumbnail=thumbnail(photo, stored["maps"][at], size) if row in doubts else None,
                 has_photo=photo is not None,
                 presence=float(presence[row]),
-                doubt=doubts.get(row, ""),
+                doubt=doubts.get(row),
                 nearest=[(ids[o], float(distances[row, o])) for o in order[:_NEIGHBOURS]],
             )
         )

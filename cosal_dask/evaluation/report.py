@@ -75,9 +75,7 @@ def write_report(
         runs=store.runs(last=5)[::-1],
         notes=notes,
         panels=panels,
-        outliers=[
-            (n, card) for n, panel in enumerate(panels) for card in panel.cards if card.doubt
-        ],
+        outliers=[(n, c) for n, panel in enumerate(panels) for c in panel.cards if c.doubt],
         neighbours=[hits for _, hits in neighbours if len(hits) > 1],
         neighbours_are_global=all(is_global for is_global, _ in neighbours),
         skipped=[skip for skips in store.skipped.values() for skip in skips],

@@ -53,6 +53,7 @@ def check_contents(page):
     assert f"{MARKUP}/{MARKUP}4.png0.5" in page.text
     assert "alone.pngthe object may be absent" in page.text
     assert f"{MARKUP}.jpgempty file" in page.text
+    assert "After cosal distances" in page.text
     assert "sample" not in page.text
     for _, attributes in page.elements:
         assert "onclick" not in attributes

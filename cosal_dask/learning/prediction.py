@@ -1,0 +1,68 @@
+"""A model's maps, masks or cutouts for a whole collection."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+
+from cosal_dask.collection import Group, Item, open_source, to_working_size
+from cosal_dask.collection.folders import IMAGE_SUFFIXES, ROOT_GROUP, printable
+from cosal_dask.export.folder import Exported, OutputFolder, check_choice
+from cosal_dask.export.pictures import Artist, Picture
+from cosal_dask.learning.features import SIDE
+from cosal_dask.learning.model import Model, load_model
+from cosal_dask.naming import Names
+from cosal_dask.results import Result
+
+
+def predict(
+    model: Model | str | os.PathLike[str],
+    source: str | os.PathLike[str],
+    folder: str | os.PathLike[str],
+    what: Picture = "maps",
+    *,
+    rounds: int | None = None,
+    crop: bool = False,
+    threads: int | None = None,
+    progress: Callable[[], object] = lambda: None,
+) -> Exported:
+    """Write `folder/<group>/<stem>.png` for an image, a folder, a manifest or a video."""
+    check_choice(what, get_args(Picture), crop)
+    classifier = model if isinstance(model, Model) else load_model(model)
+    classifier.up_to(rounds)
+    outcome = Exported()
+    groups = _list(source, outcome)
+    output = OutputFolder(folder)
+    names = Names([group.name for group in groups], output.folds_case())
+    tasks = [
+        (item, group.name, name)
+        for group in groups
+        for item, name in zip(
+            group.items, names.of(group.name, [item.id for item in group.items]), strict=True
+        )
+    ]
+    output.claim(f"{name}.png" for _, _, name in tasks)
+    artist = Artist({item.id: item for item, _, _ in tasks}.__getitem__, crop=crop)
+
+    def write(task: tuple[Item, str, str]) -> bool:
+        item, group, name = task
+        pixels, size = to_working_size(item, SIDE)
+        saliency = classifier.classify(pixels, rounds)
+        arrays = {"maps": saliency, "masks": (saliency > 127).view(np.uint8)}
+        return artist.write(what, Result(group, item.id, name, size, arrays), output)
+
+    found = outcome.each(write, ((task[0].id, task) for task in tasks), threads, progress)
+    outcome.empty = sum(not has_object for has_object in found)
+    return outcome
+
+
+def _list(source: str | os.PathLike[str], outcome: Exported) -> list[Group]:
+    path = Path(source)
+    if path.name.lower().endswith(IMAGE_SUFFIXES) and path.is_file():
+        return [Group(ROOT_GROUP, (Item(printable(path.name), str(path), ""),))]
+    opened = open_source(source, grouped=False)
+    groups = list(opened.groups())
+    outcome.skipped |= {error.folder: f"cannot list: {error.cause}" for error in opened.errors}
+    return groups

@@ -39,6 +39,11 @@ def check_available(settings: Settings) -> str:
     return semantic.check_available(settings)
 
 
+def revision_of(settings: Settings) -> str:
+    """All that results depend on besides the settings: the method's code and its weights."""
+    return f"{settings.revision} {check_available(settings)}".strip()
+
+
 def video_times(items: Sequence[Item], images: Images) -> Times | None:
     """The order of a loaded group, or of a large group's sample, if it is a video."""
     times = frame_numbers(items) if len(items) > 1 else None

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 MOST_NEIGHBOURS = 20_000
 SPARE = 0.28  # lists are longer by this share, so that losing a few entries needs no search
 MOST_EXACT = {"cpu": 25_000, "cuda": 2_000_000}  # images; past this, shortlists are faster
+SHORTLIST_SHARE = 0.02  # unless the lists are longer than this share of the store
 
 # Updates leave dead rows and short segments behind, and move away from the index's training.
 MOST_DRIFT = 0.3
@@ -184,7 +185,7 @@ class _ListUpdate:
             return False
 
         shortlister = self._shortlister(new, live, width)
-        exact = not shortlister or images <= MOST_EXACT[crew.device] or images < 50 * width
+        exact = not shortlister or images <= MOST_EXACT[crew.device] or width > SHORTLIST_SHARE * images
         record |= {
             "images": images,
             "drift": old.record["drift"] + max(len(added), len(removed)) if old.record else 0,
@@ -208,7 +209,7 @@ class _ListUpdate:
             return shortlister
         if live.sum() <= MOST_EXACT["cpu"]:
             return None
-        return Shortlister.build(new.table, live, min(width + 1, int(live.sum()) // 50))
+        return Shortlister.build(new.table, live, min(width + 1, int(SHORTLIST_SHARE * live.sum())))
 
     def _offers(self, plan: tasks.ListPlan, added: Rows, new: SavedLists) -> list[Offers]:
         """For each band, the entries that its lists gain."""

@@ -14,9 +14,10 @@ DISTANCE_ARRAYS = (VECTORS,)  # what the default distance reads
 REGION_ARRAYS = ("foreground", "background", "saliency_sums")  # what Eq. 12 reads
 
 RGB_BINS, COLOUR_BINS, TEXTURE_BINS = 512, 324, 81
+HALF_SALIENT = 16  # the weight of a pixel whose co-saliency is one half
 
 # The length of each part of a vector; its square is the part's weight in the distance.
-SCENE_COLOUR, OBJECT_COLOUR, TEXTURE = 160, 140, 250
+SCENE_COLOUR, OBJECT_COLOUR, TEXTURE = 150, 150, 250
 TOKENS, COLOUR_BESIDE_TOKENS = 256, 170
 TOKEN_WEIGHTS = {"token": 1.0, "attended_token": 1.5, "object_token": 0.5}
 
@@ -24,8 +25,10 @@ TOKEN_WEIGHTS = {"token": 1.0, "attended_token": 1.5, "object_token": 0.5}
 def describe(backend: Backend, images: Array, found: Saliency, masks: Array) -> dict[str, Array]:
     rgb, colours, textures = backend.pixel_codes(images, masks)
     maps = found.maps.reshape(len(images), -1)
-    # No weight is zero, so an image without an object is described by all of itself.
-    weights = as_bytes(maps * maps) | 1
+    # Steep, because `_flattened` brings out whatever little weight the background keeps.
+    weights = as_bytes(backend.xp.square(maps * maps))
+    # An image without an object is described by all of itself.
+    weights |= (weights.max(axis=1, keepdims=True) < HALF_SALIENT).astype(np.uint8)
 
     def counted(codes: Array, bins: int, length: int, weights: Array | None = None) -> Array:
         return _sized(backend, _flattened(backend, backend.histogram(codes, bins, weights)), length)

@@ -9,6 +9,7 @@ import sys
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
+from itertools import pairwise
 from pathlib import Path
 from urllib.parse import quote
 
@@ -25,6 +26,8 @@ TAG = "cosal"
 _FIELDS = "query Q0 image rank score tag"
 _SEPARATORS = "\t", None, ";", ",", "|"  # None is any run of blanks
 _SCORE_UNIT = 10**6  # trec_eval keeps scores in float32
+_ROUNDED = re.compile(r"\d[.,]\d+E\+\d\d")
+_NUMBER = re.compile(r"[-+]?\d*\.?\d+(e[-+]?\d+)?")
 _BLANK = re.compile(r"\s")
 
 
@@ -56,6 +59,8 @@ def _collect(rows: Iterable[tuple[str, str, float, float]]) -> Run:
         if len(set(images)) < len(images):
             names, counts = np.unique(images, return_counts=True)
             raise CosalError(f"query {query} lists {names[counts.argmax()]} more than once")
+        for name in filter(_ROUNDED.fullmatch, (query, *(id for id in images if "E+" in id))):
+            raise CosalError(f"a spreadsheet has rounded the id {name}; format its column as text")
         run[query] = [images[i] for i in np.lexsort(np.reshape(numbers, (-1, 2)).T).tolist()]
     return run
 
@@ -104,11 +109,14 @@ def _parse(cells: Sequence[str]) -> tuple[str, str, float, float] | None:
 
 def _is_heading(line: str) -> bool:
     """A title or the columns' names, as opposed to a first row that is faulty."""
+    if "\0" in line:
+        return False
     words = re.findall(r"[^\s,;|\"]+", line.casefold())
     if {"rank", "score"} <= set(words):
         is_swapped = words.index("rank") > words.index("score") or words[0].startswith("doc")
         return not is_swapped and not any(word.isdecimal() and int(word) for word in words)
-    return "q0" not in words and "0" not in words[1:2]
+    is_number = [bool(_NUMBER.fullmatch(word)) for word in words]
+    return "q0" not in words and "0" not in words[1:2] and not any(map(all, pairwise(is_number)))
 
 
 def _fault(number: int, line: str) -> str:

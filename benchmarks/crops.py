@@ -20,12 +20,12 @@ GROUP = 20
 SIDE = 128
 
 
-def crop(photo, random):
+def crop(photo, random, scaled=(SIDE, SIDE)):
     size = np.array(photo.shape[:2])
     extent = np.minimum(size * random.uniform(0.2, 0.9) * random.uniform(0.75, 1.33, 2), size)
     (top, left), (height, width) = random.uniform(0, size - extent).astype(int), extent.astype(int)
     part = photo[top : top + height, left : left + width]
-    part = cv2.resize(part, (SIDE, SIDE), interpolation=cv2.INTER_LINEAR)
+    part = cv2.resize(part, scaled, interpolation=cv2.INTER_LINEAR)
     part = cv2.convertScaleAbs(part, alpha=random.uniform(0.75, 1.2))
     return cv2.flip(part, 1) if random.random() < 0.5 else part
 

@@ -1,7 +1,4 @@
-"""The group layer: a linear detector for what the references share, and whom it finds.
-
-Images meet only in sums over a group's references, so time is linear in the group's size.
-"""
+"""The group layer: a linear detector for what the references share, and whom it finds."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,45 +7,28 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cosal_dask.saliency.semantic.head import as_grid, resized
+from cosal_dask.saliency.semantic.groups import Groups
+from cosal_dask.saliency.semantic.head import as_patches
 
-ROUNDS = 4
+ROUNDS = 6
+SEED_SOFTNESS = 3  # divides the per-image logits, so that a doubtful object can still be chosen
 OWN_VOTE = 0.1  # of an image in its own consensus; it decides only where there is no other
-AGREEMENT = 0.8  # a seed stays if it scores this share of the group's mean
-BACKGROUND_WEIGHT = 0.5
-MATCH = 0.65  # the share of an image's best score below which a place is held back
-GATE_SLOPE = 10
-CONFIDENT = 4.5  # the logit that the matching places are lifted to
-CEILING = 4
-
-
-@dataclass(frozen=True)
-class Groups:
-    """Which images vote together."""
-
-    index: Tensor  # (n,) the group of each image
-    is_reference: Tensor  # (n, 1) 0 or 1
-    count: int
-
-    def total(self, rows: Tensor) -> Tensor:
-        """For each image, the sum of `rows` (n, d) over its group's references."""
-        sums = rows.new_zeros(self.count, rows.shape[1])
-        return sums.index_put_((self.index,), rows * self.is_reference, accumulate=True)[self.index]
-
-    def others(self, rows: Tensor) -> Tensor:
-        return self.total(rows) - rows * self.is_reference
-
-    def mean(self, rows: Tensor) -> Tensor:
-        return self.total(rows) / self.total(self.is_reference)
+DISCOUNT = 3  # on the vote of a reference that looks like the image anyway
+BACKGROUND_WEIGHT = 0.4
+USUAL_SHARE = 0.5  # an image lacks the object below this share of the group's usual likeness
+CHANCE = 0.1  # or below this likeness, which unrelated objects have
 
 
 @dataclass(frozen=True)
 class Patches:
-    """Patch tokens, seen in a space where those of everyday photos are white noise."""
+    """Patch tokens, seen in a space where those of everyday backgrounds are white noise."""
 
     tokens: Tensor  # (n, p, d)
     mean: Tensor  # (d,)
     whitening: Tensor  # (d, d)
+
+    def whitened(self) -> Tensor:
+        return (self.tokens - self.mean) @ self.whitening
 
     def pool(self, weights: Tensor) -> Tensor:
         """Each image's mean (n, d) under `weights` (n, p)."""
@@ -57,12 +37,12 @@ class Patches:
     def project(self, directions: Tensor) -> Tensor:
         """Each patch's score (n, p) along its image's direction (n, d)."""
         raw = directions @ self.whitening.T
-        return (self.tokens @ raw[..., None])[..., 0] - (raw @ self.mean)[:, None]
+        return (raw[:, None] @ self.tokens.mT)[:, 0] - (raw @ self.mean)[:, None]
 
 
 class Consensus(NamedTuple):
-    match: Tensor  # (n, p): 0 at the group's background, 1 at the image's best match
-    presence: Tensor  # (n,)
+    scores: Tensor  # (n, p): 0 at the group's background, highest on its object
+    presence: Tensor  # (n, 1)
 
 
 def weighted_mean(tokens: Tensor, weights: Tensor) -> Tensor:
@@ -75,36 +55,37 @@ def inner(a: Tensor, b: Tensor) -> Tensor:
 
 def find_consensus(patches: Patches, objectness: Tensor, groups: Groups) -> Consensus:
     """From the per-image logits (n, 1, s, s): drop the objects that the others do not share."""
-    grid = as_grid(patches.tokens).shape[-1]
-    seeds = functional.adaptive_avg_pool2d((objectness / 2).sigmoid(), grid).flatten(1).square()
-    objects = patches.pool(seeds)
+    seeds = as_patches((objectness / SEED_SOFTNESS).sigmoid(), patches.tokens).square()
+    objects = everything = patches.pool(seeds)
     for _ in range(ROUNDS):
-        votes = groups.others(objects) + OWN_VOTE * objects
-        typical = groups.mean(inner(objects, votes)).clamp(min=1e-6)
-        agreement = patches.project(votes / typical)
-        objects = patches.pool(seeds * (10 * (agreement - AGREEMENT)).sigmoid())
+        votes = groups.total(objects, groups.others) + OWN_VOTE * objects
+        agreement = patches.project(votes / groups.mean(inner(objects, votes)).clamp(min=1e-6))
+        objects = patches.pool(seeds * (10 * (agreement - 1)).sigmoid())
 
-    common, background = groups.mean(objects), groups.mean(patches.pool(1 - seeds))
-    detector = common - BACKGROUND_WEIGHT * background
-    scores = patches.project(detector) - inner(background, detector)
-    match = scores / scores.amax(1, keepdim=True).clamp(min=1e-3)
-    return Consensus(match, presence(objects, groups))
+    present = presence(objects, groups)
+    background = groups.mean(patches.pool(1 - seeds))
+    detector = common_object(objects, everything, present, groups) - BACKGROUND_WEIGHT * background
+    return Consensus(patches.project(detector) - inner(background, detector), present)
 
 
 def presence(objects: Tensor, groups: Groups) -> Tensor:
-    likeness = functional.cosine_similarity(objects, groups.others(objects))[:, None]
-    typical = groups.mean(likeness).clamp(min=0.1)
-    has_others = groups.others(groups.is_reference) > 0
-    return torch.where(has_others, (12 * (likeness / typical - 0.5)).sigmoid(), 1)[:, 0]
+    """From how like the others' objects each image's is. An image with no others scores 1."""
+    others = groups.total(objects, groups.others)
+    likeness = functional.cosine_similarity(objects, others)[:, None]
+    weights = likeness.clamp(min=1e-3)  # so that strangers hardly lower what is usual
+    usual = groups.mean(weights * likeness) / groups.mean(weights).clamp(min=1e-3)
+    present = (6 * (likeness / (USUAL_SHARE * usual).clamp(min=CHANCE) - 1)).sigmoid()
+    return torch.where(groups.others.sum(1, True) > 0, present, 1)
 
 
-def gate(objectness: Tensor, match: Tensor) -> Tensor:
-    """Logits for the common object: the per-image layer has the shapes, the group picks among them.
+def common_object(objects: Tensor, everything: Tensor, present: Tensor, groups: Groups) -> Tensor:
+    """For each image, the group's mean object, taken most from the references least like it.
 
-    An object that the per-image layer doubts, such as a building, is first lifted to confidence.
+    Among photos of people, other riders would vote for a rider's motorbike too; walkers do not.
     """
-    match = resized(as_grid(match[..., None]), objectness.shape[-1])
-    core = functional.logsigmoid(20 * (match - 0.75)).flatten(1).log_softmax(1)
-    level = 2 * (core + objectness.flatten(1) / 2).logsumexp(1)
-    lift = (CONFIDENT - level).clamp(min=0).view(-1, 1, 1, 1) * (10 * (match - 0.3)).sigmoid()
-    return (objectness + lift).clamp(max=CEILING) + GATE_SLOPE * (match - MATCH).clamp(max=0)
+    looks = functional.normalize(everything)
+    alike = (looks[:, None] @ looks[groups.slots].mT)[:, 0]
+    voters = groups.others * present[groups.slots, 0]
+    count = voters.sum(1, keepdim=True)
+    weights = count * functional.normalize(voters * (-DISCOUNT * alike).exp(), p=1)
+    return (groups.total(objects, weights) + objects) / (count + 1)

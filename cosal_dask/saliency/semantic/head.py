@@ -21,6 +21,11 @@ def as_grid(patches: Tensor) -> Tensor:
     return patches.unflatten(1, (side, side)).permute(0, 3, 1, 2)
 
 
+def as_patches(planes: Tensor, patches: Tensor) -> Tensor:
+    """The mean (n, p) of planes (n, 1, s, s) over each of `patches` (n, p, d)."""
+    return functional.adaptive_avg_pool2d(planes, math.isqrt(patches.shape[1])).flatten(1)
+
+
 def resized(planes: Tensor, side: int) -> Tensor:
     return functional.interpolate(planes, side, mode="bilinear")
 

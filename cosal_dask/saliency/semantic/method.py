@@ -1,25 +1,36 @@
-"""The layers in order: backbone, per-image head, group consensus, pixels."""
+"""The layers in order: backbone, per-image head, group consensus, propagation, pixels."""
+
+from typing import NamedTuple
 
 import torch
 from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional
 
-from cosal_dask.kernels import Device
-from cosal_dask.saliency.batch import Batch, Saliency
+from cosal_dask.kernels import Array, Device
+from cosal_dask.saliency.batch import Batch
+from cosal_dask.saliency.layers import Layers
 from cosal_dask.saliency.semantic.backbone import Backbone
-from cosal_dask.saliency.semantic.consensus import (
-    Groups,
-    Patches,
-    find_consensus,
-    gate,
-    weighted_mean,
-)
+from cosal_dask.saliency.semantic.consensus import Patches, find_consensus, weighted_mean
 from cosal_dask.saliency.semantic.files import REFINER_FILE, model_folder
-from cosal_dask.saliency.semantic.head import as_grid, load_head
+from cosal_dask.saliency.semantic.groups import Groups
+from cosal_dask.saliency.semantic.head import as_patches, load_head, resized
+from cosal_dask.saliency.semantic.propagation import propagate
 from cosal_dask.saliency.semantic.refiner import Refiner, pixel_cues
 from cosal_dask.saliency.semantic.runtime import Runtime
 from cosal_dask.settings import Settings
+
+BLANK = 8  # an image shows nothing if no channel spans this many levels
+
+
+class Encoded(NamedTuple):
+    """All that is known of each image before its group is considered."""
+
+    token: Tensor  # (n, d)
+    attended_token: Tensor  # (n, d)
+    patches: Tensor  # (n, p, d)
+    objectness: Tensor  # (n, 1, s, s) logits
+    is_blank: Tensor  # (n,)
 
 
 class Semantic:
@@ -27,37 +38,55 @@ class Semantic:
 
     def __init__(self, settings: Settings, device: Device) -> None:
         self.runtime = runtime = Runtime(device)
-        backbone, refiner = Backbone(model_folder(settings.model)), Refiner()
-        refiner.load_state_dict(load_file(REFINER_FILE))
-        self.head = load_head(backbone).to(runtime.device)
-        self.refiner = refiner.eval().to(runtime.device, runtime.precision)
-        self.backbone = backbone.to(runtime.device)
-        self.backbone.model.to(runtime.precision)
+        with runtime.guard():
+            backbone, refiner = Backbone(model_folder(settings.model)), Refiner()
+            refiner.load_state_dict(load_file(REFINER_FILE))
+            self.head = load_head(backbone).to(runtime.device)
+            self.refiner = refiner.eval().to(runtime.device, runtime.precision)
+            self.backbone = backbone.to(runtime.device)
+            self.backbone.model.to(runtime.precision)
         self._last_references: list[Tensor] = []  # their images, then what `_encode` made of them
 
-    def __call__(self, batch: Batch) -> Saliency:
+    def __call__(self, batch: Batch) -> Layers:
         runtime, share = self.runtime, batch.backend.xp.from_dlpack
         with runtime.guard():
             images = torch.from_dlpack(batch.images)
-            token, attended, patches, objectness = self._encode_batch(images, batch)
-            groups = Groups(
-                torch.as_tensor(batch.group, device=runtime.device),
-                torch.as_tensor(batch.is_reference, device=runtime.device)[:, None].float(),
-                len(batch.sizes),
-            )
-            whitened = Patches(patches, self.head.mean, self.head.whitening)
-            match, presence = find_consensus(whitened, objectness, groups)
-            maps, inside = runtime.in_slabs(self._draw, images, patches, gate(objectness, match))
+            token, attended, patches, objectness, is_blank = self._encode_batch(images, batch)
+            groups = Groups.of(batch, is_blank)
+            scores, presence = find_consensus(self._whitened(patches), objectness, groups)
+            presence = presence[:, 0] * ~is_blank
+            maps, inside = runtime.in_slabs(self._draw_common, images, patches, objectness, scores)
             maps *= (2 * presence).clamp(max=1).square()[:, None, None]
-            embeddings = {"token": token, "attended_token": attended, "object_token": inside}
-            return Saliency(
-                share(maps), share(presence), {name: share(x) for name, x in embeddings.items()}
-            )
 
-    def _encode(self, images: Tensor) -> list[Tensor]:
+        def redraw(rows: Array, logits: Array) -> Array:
+            with runtime.guard():
+                chosen, coarse = torch.from_dlpack(rows), torch.from_dlpack(logits)[:, None]
+                new, inside[chosen] = runtime.in_slabs(
+                    self._draw, images[chosen], patches[chosen], coarse
+                )
+                return share(new)
+
+        embeddings = {"token": token, "attended_token": attended, "object_token": inside}
+        return Layers(
+            share(maps),
+            share(presence),
+            {name: share(tokens) for name, tokens in embeddings.items()},
+            patches=share(patches),
+            objectness=share(objectness[:, 0]),
+            redraw=redraw,
+        )
+
+    def _encode(self, images: Tensor) -> Encoded:
         tokens = self.backbone(images)
         attended = weighted_mean(tokens.patches, tokens.attention[:, -1].mean(1))
-        return [tokens.token, functional.normalize(attended), tokens.patches, self.head(tokens)]
+        spans = images.amax(1).amax(1) - images.amin(1).amin(1)
+        return Encoded(
+            tokens.token,
+            functional.normalize(attended),
+            tokens.patches,
+            self.head(tokens),
+            spans.amax(1) < BLANK,
+        )
 
     def _encode_batch(self, images: Tensor, batch: Batch) -> list[Tensor]:
         """The chunks of a huge group start with the same references: encode those once."""
@@ -70,9 +99,20 @@ class Semantic:
         rest = self.runtime.in_slabs(self._encode, images[count:])
         return [torch.cat(pair) for pair in zip(known[1:], rest, strict=True)]
 
-    def _draw(self, images: Tensor, patches: Tensor, coarse: Tensor) -> list[Tensor]:
+    def _whitened(self, patches: Tensor) -> Patches:
+        return Patches(patches, self.head.mean, self.head.whitening)
+
+    def _draw_common(
+        self, images: Tensor, patches: Tensor, objectness: Tensor, scores: Tensor
+    ) -> list[Tensor]:
+        return self._draw(images, patches, *propagate(self._whitened(patches), objectness, scores))
+
+    def _draw(
+        self, images: Tensor, patches: Tensor, coarse: Tensor, ceiling: Tensor | None = None
+    ) -> list[Tensor]:
         """The maps, and the mean tokens inside them."""
-        cues = pixel_cues(images, coarse).to(self.runtime.precision)
-        maps = self.refiner(cues).float().sigmoid()
-        cover = functional.adaptive_avg_pool2d(maps, as_grid(patches).shape[-1]).flatten(1)
-        return [maps[:, 0], functional.normalize(weighted_mean(patches, cover))]
+        logits = self.refiner(pixel_cues(images, coarse).to(self.runtime.precision)).float()
+        if ceiling is not None:  # the refiner would complete an object that the group has split
+            logits = torch.minimum(logits, resized(ceiling, logits.shape[-1]))
+        maps = logits.sigmoid()
+        return [maps[:, 0], functional.normalize(weighted_mean(patches, as_patches(maps, patches)))]

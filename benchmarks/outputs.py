@@ -1,4 +1,4 @@
-"""Time export, evaluate and report, and measure what they are compared with.
+"""Time export, evaluate, report, learn and predict, and measure what they are compared with.
 
     python benchmarks/outputs.py commands SET SCRATCH [--images 10 10000]
     python benchmarks/outputs.py metrics SET SCRATCH
@@ -56,6 +56,9 @@ def time_commands(folder, count):
     }
     commands["evaluate"] = ("evaluate", store, masks)
     commands["report"] = ("report", store, folder / "report.html")
+    largest = max((folder / "images").iterdir(), key=lambda group: len(list(group.iterdir())))
+    commands["learn"] = ("learn", store, folder / "model.json", "--group", largest.name)
+    commands["predict"] = ("predict", folder / "model.json", folder / "images", out)
     for name, arguments in commands.items():
         shutil.rmtree(out, ignore_errors=True)
         _, seconds, cpu, megabytes = cosal(*arguments)

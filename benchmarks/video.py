@@ -1,7 +1,7 @@
 """Video foreground: accuracy, steadiness, frames without the object, and one hour of video.
 
     python benchmarks/video.py accuracy DATA SCRATCH [--methods fused semantic]
-    python benchmarks/video.py long SCRATCH [--minutes 6 60]
+    python benchmarks/video.py long SCRATCH [--frames 10 10000 90000]
 
 DATA holds davis, icoseg and corel. Videos in SCRATCH are reused.
 """
@@ -15,6 +15,8 @@ import av
 import cv2
 import numpy as np
 from harness import COSAL, timed, timed_run
+
+import cosal_dask as cd
 
 RATE = 25
 
@@ -106,27 +108,39 @@ def accuracy(folder, method):
     print("   ", ", ".join(f"{name} {value:.2f}" for name, value in ious.items()), flush=True)
 
 
-def orbit(count):
-    """A disc circles in front of a panning camera. No two frames are the same."""
-    noise = np.random.default_rng(0).integers(0, 256, (24, 80, 3), np.uint8)
-    scene = cv2.resize(noise // 2, (960, 180), interpolation=cv2.INTER_CUBIC)
-    for t in range(count):
-        frame = scene[:, (left := abs(t % 1280 - 640)) : left + 320].copy()
-        centre = 160 + round(100 * np.sin(t / 23)), 90 + round(40 * np.cos(t / 31))
-        yield cv2.circle(frame, centre, 30, (40, 60, 230), cv2.FILLED)
+def disc(frame):
+    """Where the object is. It crosses for 6 seconds of every 37."""
+    t, mask = frame % (37 * RATE), np.zeros((180, 320), np.uint8)
+    if t < 6 * RATE:
+        cv2.circle(mask, (35 + 5 * t // 3, 90 + round(40 * np.cos(t / 31))), 30, 1, cv2.FILLED)
+    return mask
 
 
-def long_video(scratch, minutes):
-    video = scratch / f"{minutes}-minutes.mp4"
+def camera_trap(count):
+    noise = np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8)
+    scene = cv2.resize(noise // 2, (320, 180), interpolation=cv2.INTER_CUBIC)
+    colour = np.full_like(scene, (40, 60, 230))
+    return (cv2.copyTo(colour, disc(frame), scene.copy()) for frame in range(count))
+
+
+def long_video(scratch, count):
+    video, store = scratch / f"{count}.mp4", scratch / f"{count}.zarr"
     if not video.exists():
-        encode(video, orbit(minutes * 60 * RATE), "ultrafast")
+        encode(video, camera_trap(count), "ultrafast")
     run = timed_run(video, "fused", watch_memory=True)
-    overlay = [*COSAL, "export", video.with_suffix(".zarr"), scratch / "out", "--what", "overlay"]
+    overlay = [*COSAL, "export", store, scratch / "out", "--what", "overlay"]
     for name, done in {"run": run, "overlay": timed(overlay, watch_memory=True)}.items():
-        print(
-            f"{minutes} minutes, {name}: {done.seconds:.0f} s, "
-            f"largest process {done.peak_bytes / 2**20:.0f} MB"
-        )
+        megabytes = done.peak_bytes / 2**20
+        print(f"{count} frames, {name}: {done.seconds:.1f} s, largest process {megabytes:.0f} MB")
+    frames, opened = range(0, count, 1 + count // 1000), cd.open_store(store)
+    truth = np.array([disc(frame) > 0 for frame in frames])
+    found = np.array([opened.mask(f"{video.name}/{frame:06}") for frame in frames])
+    shown = truth.any(axis=(1, 2))
+    print(
+        f"    of {len(frames)} frames: IoU {iou(found[shown], truth[shown]).mean():.3f}, "
+        f"{(~found[~shown].any(axis=(1, 2))).sum()} of {(~shown).sum()} without it are empty",
+        flush=True,
+    )
 
 
 if __name__ == "__main__":
@@ -135,13 +149,13 @@ if __name__ == "__main__":
     scoring, timing = commands.add_parser("accuracy"), commands.add_parser("long")
     scoring.add_argument("data", type=Path)
     scoring.add_argument("--methods", nargs="*", default=["fused", "semantic"])
-    timing.add_argument("--minutes", type=int, nargs="+", default=[6, 60])
+    timing.add_argument("--frames", type=int, nargs="+", default=[10, 10_000, 3600 * RATE])
     for command in (scoring, timing):
         command.add_argument("scratch", type=Path)
     arguments = parser.parse_args()
     if arguments.what == "long":
-        for minutes in arguments.minutes:
-            long_video(arguments.scratch, minutes)
+        for count in arguments.frames:
+            long_video(arguments.scratch, count)
     else:
         for clips in (davis, spliced, leaving):
             folder = prepare(clips, arguments.data, arguments.scratch)

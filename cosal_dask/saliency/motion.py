@@ -19,7 +19,7 @@ ALIKE = 0.5  # and the correlation of their brightness that it takes
 PROBES = 7
 STILL = 0.05  # shifts this small are noise
 GREY_NOISE = 3.0
-MISALIGNMENT = 0.25  # the share of an edge's contrast that a static edge may change by
+MISALIGNMENT = 0.25  # the share of an edge's contrast that a static edge may change by, in a pan
 LEAST_AREA = 4  # pixels; twice as many surely are something that moves
 FAR = 8  # frames
 
@@ -143,7 +143,8 @@ def _movement(grey: Frames, other: Frames, flow: Floats) -> _Movement:
     change = cv2.blur(abs(change - _middle(change[::4, ::4])), (3, 3))
     # Flow is guesswork on flat ground, so it counts only where the camera's leaves a difference.
     contrast = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
-    tolerance = GREY_NOISE + np.float32(MISALIGNMENT) * contrast
+    camera_speed = float(_length(camera[::8, ::8]).mean())
+    tolerance = GREY_NOISE + np.float32(min(STILL + camera_speed, MISALIGNMENT)) * contrast
     speeds = _length(flow - camera) * np.minimum(change / GREY_NOISE, 1)
     fast = np.partition(speeds, rank := round(0.97 * speeds.size), axis=None)[rank]
     noise = STILL + 2 * _middle(speeds[::2, ::2])
@@ -152,7 +153,6 @@ def _movement(grey: Frames, other: Frames, flow: Floats) -> _Movement:
     area = np.count_nonzero(cv2.erode(sure.view(np.uint8), np.ones((2, 2), np.uint8)))
     scale = max(float(fast), _middle(speeds[sure]) if area else 2 * noise)
     activity = min(max(area / LEAST_AREA - 1, 0), 1)
-    camera_speed = float(_length(camera[::8, ::8]).mean())
     return _Movement(np.minimum(speeds / scale, 1), activity, camera_speed)
 
 

@@ -27,7 +27,7 @@ def thread_map(
     try:
         for task in tasks:
             running.append(pool.submit(work, task))
-            if len(running) > 4 * threads:
+            if len(running) > 2 * threads + 4:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import cv2
 import numpy as np
@@ -27,6 +27,11 @@ _ROWS_AT_ONCE = 256
 StoreLike: TypeAlias = "Store | str | os.PathLike[str]"
 
 
+class Frame(NamedTuple):
+    pixels: Pixels
+    second: float | None
+
+
 @dataclass(frozen=True, slots=True)
 class Result:
     """One image in one group. `name` is its exported path, without the extension."""
@@ -36,6 +41,7 @@ class Result:
     name: str
     size: tuple[int, int]
     arrays: Arrays
+    frame: Frame | None = None  # if it was read ahead
 
 
 def as_store(store: StoreLike) -> Store:

@@ -2,17 +2,17 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Literal, TypeVar, get_args
 
 from cosal_dask.collection import Source
 from cosal_dask.collection.decoding import Pixels
-from cosal_dask.collection.loading import frame_time
 from cosal_dask.errors import CosalError
 from cosal_dask.export import coco, overlay
 from cosal_dask.export.folder import Exported, OutputFolder, check_choice
-from cosal_dask.export.pictures import Artist, Picture
+from cosal_dask.export.pictures import Artist, Picture, read_ahead
 from cosal_dask.naming import Names
 from cosal_dask.results import Result, StoreLike, as_store, source_of, walk
 
@@ -88,9 +88,7 @@ class _Export:
         self.folder.claim(files.values())
 
         def draw(result: Result) -> tuple[str, Pixels, float | None]:
-            assert self.source is not None
-            image = self.artist.image(result)
-            second = frame_time(self.source.find(result.id))
+            image, second = self.artist.image(result), result.frame.second if result.frame else None
             return result.group, overlay.draw(image, self.artist.mask(result, image)), second
 
         frames = (frame for video in videos for frame in overlay.frames_of(self.store, video))
@@ -98,5 +96,12 @@ class _Export:
             overlay.write_video(self.folder.place(files[video]), (frame[1:] for frame in drawn))
 
     def _each(self, work: Callable[[Result], T], results: Iterable[Result]) -> Iterator[T]:
-        tasks, advice = ((r.id, r) for r in results), "; say where they are with --source"
+        videos, advice = self.store.videos, "; say where they are with --source"
+        tasks = ((r.id, self._with_frame(r) if r.group in videos else r) for r in results)
         return self.outcome.each(work, tasks, self.threads, self.progress, advice)
+
+    def _with_frame(self, result: Result) -> Result:
+        with suppress(CosalError):
+            if self.source:
+                return replace(result, frame=read_ahead(self.source.find(result.id)))
+        return result

@@ -76,8 +76,16 @@ class OutputFolder:
         """Refuse, before anything is written, if one of these files is someone else's."""
         for name in () if self._is_new else names:
             path = f"{self.root}/{name}"
-            if os.path.lexists(path) and not is_ours(path):
-                raise CosalError(f"{path} exists and cosal did not write it; choose another folder")
+            try:
+                os.lstat(path)
+            except FileNotFoundError:
+                continue
+            except NotADirectoryError:  # such as a video, whose frames' folder has its name
+                path = next(str(parent) for parent in Path(path).parents if parent.exists())
+            else:
+                if is_ours(path):
+                    continue
+            raise CosalError(f"{path} exists and cosal did not write it; choose another folder")
         outputs.mark_folder(self.root)
 
     def place(self, name: str) -> Path:

@@ -1,6 +1,7 @@
 """One result as a map, a mask or a cutout, at its image's own size."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Literal
@@ -11,11 +12,12 @@ from numpy.typing import NDArray
 
 from cosal_dask.collection import Item, outputs, read_image, urls
 from cosal_dask.collection.decoding import Pixels
+from cosal_dask.collection.loading import frame_time
 from cosal_dask.errors import CosalError
 from cosal_dask.export.folder import OutputFolder
 from cosal_dask.export.snapping import snap_mask
 from cosal_dask.resize import scale_mask
-from cosal_dask.results import Result, full_size_map
+from cosal_dask.results import Frame, Result, full_size_map
 
 Picture = Literal["maps", "masks", "cutouts"]
 
@@ -61,7 +63,7 @@ class Artist:
         return whole
 
     def image(self, result: Result) -> Pixels:
-        image = read_image(self._item(result))
+        image = result.frame.pixels if result.frame else read_image(self._item(result))
         if image.shape[:2] != result.size:
             raise CosalError("the image has changed size since the run; run again first")
         return image
@@ -69,6 +71,17 @@ class Artist:
     def _item(self, result: Result) -> Item:
         assert self.find is not None
         return self.find(result.id)
+
+
+def read_ahead(item: Item) -> Frame | None:
+    """A video's frame, to be called in order: threads that pass each other would each seek.
+
+    None for a picture, and for a failure, which the read that follows will report.
+    """
+    if item.frame is not None:
+        with suppress(CosalError):
+            return Frame(read_image(item), frame_time(item))
+    return None
 
 
 def _colour_profile(item: Item) -> bytes:

@@ -1,4 +1,4 @@
-"""An auto-context classifier (Tu, 2008), and its file: numbers in JSON, so loading runs no code."""
+"""Auto-context (Tu and Bai, 2010), and its file: numbers in JSON, so loading runs no code."""
 
 import json
 import os

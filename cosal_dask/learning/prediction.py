@@ -10,11 +10,11 @@ import numpy as np
 from cosal_dask.collection import Group, Item, open_source, to_working_size
 from cosal_dask.collection.folders import IMAGE_SUFFIXES, ROOT_GROUP, printable
 from cosal_dask.export.folder import Exported, OutputFolder, check_choice
-from cosal_dask.export.pictures import Artist, Picture
+from cosal_dask.export.pictures import Artist, Picture, read_ahead
 from cosal_dask.learning.features import SIDE
 from cosal_dask.learning.model import Model, load_model
 from cosal_dask.naming import Names
-from cosal_dask.results import Result
+from cosal_dask.results import Frame, Result
 
 
 def predict(
@@ -46,14 +46,15 @@ def predict(
     output.claim(f"{name}.png" for _, _, name in tasks)
     artist = Artist({item.id: item for item, _, _ in tasks}.__getitem__, crop=crop)
 
-    def write(task: tuple[Item, str, str]) -> bool:
-        item, group, name = task
-        pixels, size = to_working_size(item, SIDE)
+    def write(task: tuple[Item, str, str, Frame | None]) -> bool:
+        item, group, name, frame = task
+        pixels, size = to_working_size(frame.pixels if frame else item, SIDE)
         saliency = classifier.classify(pixels, rounds)
         arrays = {"maps": saliency, "masks": (saliency > 127).view(np.uint8)}
-        return artist.write(what, Result(group, item.id, name, size, arrays), output)
+        return artist.write(what, Result(group, item.id, name, size, arrays, frame), output)
 
-    found = outcome.each(write, ((task[0].id, task) for task in tasks), threads, progress)
+    ready = ((item.id, (item, group, name, read_ahead(item))) for item, group, name in tasks)
+    found = outcome.each(write, ready, threads, progress)
     outcome.empty = sum(not has_object for has_object in found)
     return outcome
 

@@ -1,5 +1,6 @@
 """Videos through the real job and out again as overlays."""
 
+import shutil
 import tracemalloc
 
 import av
@@ -8,7 +9,7 @@ import pytest
 
 import cosal_dask as cd
 from cosal_dask.cli import main
-from cosal_dask.collection import Item
+from cosal_dask.collection import Item, video
 from cosal_dask.collection.items import Group
 from cosal_dask.engine.work import PIECE_IMAGES, divide, unpack
 from cosal_dask.export import export, overlay
@@ -69,6 +70,19 @@ def test_an_overlay_needs_a_video_and_spares_the_users_files(home, tmp_path):
     with pytest.raises(cd.CosalError, match="cosal did not write it"):
         export(home / "store", tmp_path / "out", "overlay")
     assert len(read_video(mine)[0]) == 2
+    with pytest.raises(cd.CosalError, match=r"clip\.mp4 exists and cosal did not write it"):
+        export(home / "store", home / "in", "masks")
+
+
+def test_threads_do_not_make_an_export_seek(home, tmp_path, monkeypatch):
+    moved = shutil.copytree(home / "in", tmp_path / "moved")
+    starts, start = [], video._Player._start
+    monkeypatch.setattr(video._Player, "_start", lambda *a: (starts.append(a), start(*a)))
+    monkeypatch.setattr(video, "_RECENT_PIXELS", 1)  # as with very large frames
+    assert (
+        export(home / "store", tmp_path / "out", "overlay", source=moved, threads=8).written == 36
+    )
+    assert len(starts) == 1
 
 
 def test_an_hour_of_video_is_divided_into_tasks_of_bounded_size():

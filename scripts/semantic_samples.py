@@ -79,7 +79,7 @@ def composite(photos, cutouts, rng):
 
 
 def make_samples(photos, seed=0):
-    """(3 * photos, SIDE, SIDE, 4) uint8: each photo, each photo reframed, and as many composites."""
+    """(3 * photos, SIDE, SIDE, 4) uint8: the photos, each reframed, and as many composites."""
     rng = np.random.default_rng(seed)
     cutouts = [cutout for cutout in map(cut_out, photos) if cutout is not None]
     return np.stack(

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from cosal_dask.saliency.semantic.files import check_available
+from cosal_dask.saliency.semantic.files import check_available, check_extra
 
 if TYPE_CHECKING:
     from cosal_dask.saliency.semantic.method import Semantic
@@ -13,6 +13,7 @@ __all__ = ["Semantic", "check_available"]
 def __getattr__(name: str) -> Any:
     if name != "Semantic":
         raise AttributeError(name)
+    check_extra()
     from cosal_dask.saliency.semantic.method import Semantic
 
     return Semantic

@@ -15,12 +15,16 @@ REFINER_FILE = Path(__file__).with_name("refiner.safetensors")
 MODEL_TYPES = ("dinov2", "dinov2_with_registers", "vit")  # "vit" is also the first DINO's
 
 
-def check_available(settings: Settings) -> str:
-    """Fetch the model if need be, and return a digest of all weights that results depend on."""
+def check_extra() -> None:
     if missing := [name for name in ("torch", "transformers") if find_spec(name) is None]:
         raise CosalError(
             f"method semantic needs {' and '.join(missing)}: pip install 'cosal-dask[semantic]'"
         )
+
+
+def check_available(settings: Settings) -> str:
+    """Fetch the model if need be, and return a digest of all weights that results depend on."""
+    check_extra()
     digest = hashlib.sha256()
     for path in (*_weights(model_folder(settings.model)), HEAD_FILE, REFINER_FILE):
         with path.open("rb") as file:

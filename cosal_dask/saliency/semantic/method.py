@@ -51,30 +51,40 @@ class Semantic:
         runtime, share = self.runtime, batch.backend.xp.from_dlpack
         with runtime.guard():
             images = torch.from_dlpack(batch.images)
-            token, attended, patches, objectness, is_blank = self._encode_batch(images, batch)
-            groups = Groups.of(batch, is_blank)
-            scores, presence = find_consensus(self._whitened(patches), objectness, groups)
-            presence = presence[:, 0] * ~is_blank
-            maps, inside = runtime.in_slabs(self._draw_common, images, patches, objectness, scores)
-            maps *= (2 * presence).clamp(max=1).square()[:, None, None]
+            encoded, maps, presence, inside = self.find(images, batch)
 
         def redraw(rows: Array, logits: Array) -> Array:
             with runtime.guard():
                 chosen, coarse = torch.from_dlpack(rows), torch.from_dlpack(logits)[:, None]
                 new, inside[chosen] = runtime.in_slabs(
-                    self._draw, images[chosen], patches[chosen], coarse
+                    self._draw, images[chosen], encoded.patches[chosen], coarse
                 )
                 return share(new)
 
-        embeddings = {"token": token, "attended_token": attended, "object_token": inside}
+        embeddings = {
+            "token": encoded.token,
+            "attended_token": encoded.attended_token,
+            "object_token": inside,
+        }
         return Layers(
             share(maps),
             share(presence),
             {name: share(tokens) for name, tokens in embeddings.items()},
-            patches=share(patches),
-            objectness=share(objectness[:, 0]),
+            patches=share(encoded.patches),
+            objectness=share(encoded.objectness[:, 0]),
             redraw=redraw,
         )
+
+    def find(self, images: Tensor, batch: Batch) -> tuple[Encoded, Tensor, Tensor, Tensor]:
+        """What each image is alone, then its map, its presence and its object's mean token."""
+        encoded = Encoded(*self._encode_batch(images, batch))
+        patches, objectness = encoded.patches, encoded.objectness
+        groups = Groups.of(batch, encoded.is_blank)
+        scores, presence = find_consensus(self._whitened(patches), objectness, groups)
+        presence = presence[:, 0] * ~encoded.is_blank
+        maps, inside = self.runtime.in_slabs(self._draw_common, images, patches, objectness, scores)
+        maps *= (2 * presence).clamp(max=1).square()[:, None, None]
+        return encoded, maps, presence, inside
 
     def _encode(self, images: Tensor) -> Encoded:
         tokens = self.backbone(images)

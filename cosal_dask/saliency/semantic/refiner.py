@@ -30,7 +30,7 @@ def box(planes: Tensor, size: int) -> Tensor:
 
 
 def local_contrasts(colours: Tensor, sides: Tensor) -> list[Tensor]:
-    """At two scales: whether a pixel is nearer the local object or background mean, and how near."""
+    """At two scales: is a pixel nearer the local object or background mean, and how near?"""
     weights = functional.avg_pool2d(sides, 2).square()[:, :, None] + 1e-5
     small = functional.avg_pool2d(colours, 2)[:, None]
     sums = functional.avg_pool2d(torch.cat([small * weights, weights], 2).flatten(1, 2), 4)

@@ -10,6 +10,7 @@ from itertools import islice
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import cv2
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
@@ -107,8 +108,9 @@ class Crew:
         return [results[number] for number in range(len(calls))]
 
     def _here(self, calls: Sequence[_Call]) -> Results:
+        threads = self._cluster.workers or cv2.getNumberOfCPUs() + 1  # one may wait for the disk
         with threadpool_limits(1 if len(calls) > 1 else None):
-            yield from enumerate(thread_map(_Call.__call__, calls, self._cluster.workers))
+            yield from enumerate(thread_map(_Call.__call__, calls, threads))
 
     def _remotely(self, client: "Client", calls: Sequence[_Call], name: str) -> Results:
         from cosal_dask.engine.asking import SchedulerLostError, ask

@@ -23,7 +23,7 @@ from cosal_dask.store.segments import Pieces, Segment
 T = TypeVar("T")
 
 # A row that belongs in another's list need not have that one in its own: look further.
-OFFER_RANGE = 3
+OFFER_RANGE = 6
 QUERIES_AT_ONCE = {"cpu": 1024, "cuda": 4096}
 
 _opening = threading.Lock()
@@ -73,10 +73,14 @@ class _Lister:
         if self.shortlister is None:
             return _guarded(self.backend, nearest.exact_offers, self.table, rows, reach)
         queries = self.table.take(rows)
-        shortlist = self.shortlister.shortlist(self.live, queries, OFFER_RANGE * self.width)
-        return nearest.listed_offers(self.table.scored(queries, shortlist), rows, reach)
+        shortlist = self.shortlister.shortlist(self.live, queries, self.width + 1, OFFER_RANGE)
+        found = self.table.scored(queries, shortlist)
+        targets, keys = nearest.listed_offers(found, rows, reach)
+        # The same search fills their own lists.
+        own = _others(nearest.smallest(found, self.width + 1), rows)
+        return np.append(targets, rows.astype(np.int32).repeat(self.width)), np.append(keys, own)
 
-    def write_band(self, band: int, offers: Offers) -> tuple[Distances, int]:
+    def write_band(self, band: int, offers: Offers) -> Distances:
         span = self.new.rows.rows_of(band)
         lists = np.full((span.stop - span.start, self.width), EMPTY)
         if self.old.record and band in self.old.rows.bands:
@@ -84,14 +88,14 @@ class _Lister:
             kept = self.old.read_band(band)
             lists[: len(kept)] = nearest.without(kept, ~self.live[rows_in(kept)])
             lists[~self.live[span]] = EMPTY
-            lists = nearest.with_offers(lists, (offers[0] - span.start, offers[1]))
+        lists = nearest.with_offers(lists, (offers[0] - span.start, offers[1]))
         short = np.flatnonzero(self.live[span] & self._is_short(lists))
         step = QUERIES_AT_ONCE[self.backend.device]
         for some in (short[start : start + step] for start in range(0, len(short), step)):
             lists[some] = self._search(some + span.start)
         self.new.write_band(band, lists)
         last = lists[np.arange(len(lists)), (lists != EMPTY).sum(axis=1) - 1]
-        return np.where(last == EMPTY, np.float32(0), distances_in(last)), len(short)
+        return np.where(last == EMPTY, np.float32(0), distances_in(last))
 
     def _is_short(self, lists: Keys) -> Any:
         return lists[:, self.wanted - 1] == EMPTY if self.wanted else False
@@ -102,10 +106,15 @@ class _Lister:
             found = _guarded(self.backend, nearest.exact_nearest, *problem)
         else:
             found = self.shortlister.nearest(*problem)
-        lists = nearest.without(found, rows_in(found) == rows[:, None])[:, :-1]
+        lists = _others(found, rows)
         if not exact and (short := self._is_short(lists)).any():  # its cells are nearly empty
             lists[short] = self._search(rows[short], exact=True)
         return lists
+
+
+def _others(found: Keys, rows: Rows) -> Keys:
+    """Lists one shorter, without their own rows."""
+    return nearest.without(found, rows_in(found) == rows[:, None])[:, :-1]
 
 
 def _guarded(backend: Backend, function: Callable[..., T], *arguments: Any) -> T:
@@ -119,12 +128,12 @@ def collect_vectors(location: str, folder: str, pieces: Pieces) -> None:
 
 
 def find_offers(plan: ListPlan, rows: Rows) -> Offers:
-    """Where these new rows belong in the previous lists."""
+    """The entries that these new rows add to the previous lists."""
     return plan.lister().offers(rows)
 
 
-def list_neighbours(plan: ListPlan, band: int, offers: Offers) -> tuple[Distances, int]:
-    """Returns how far each row's list reaches, and how many rows had to be searched for."""
+def list_neighbours(plan: ListPlan, band: int, offers: Offers) -> Distances:
+    """Returns how far each row's list reaches."""
     return plan.lister().write_band(band, offers)
 
 

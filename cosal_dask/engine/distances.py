@@ -50,7 +50,8 @@ class DistancesSummary:
     images: int = 0
     top_k: int = 0
     neighbours: Literal["unchanged", "updated", "computed"] = "unchanged"
-    searched: int = 0  # images whose list was made anew
+    added: int = 0  # a changed image counts as removed and added
+    removed: int = 0
     recall: float | None = None  # on a sample, if the lists come from shortlists
     dense: Literal["unchanged", "computed"] | None = None
     device: str = "cpu"
@@ -59,7 +60,7 @@ class DistancesSummary:
     def __str__(self) -> str:
         line = f"{self.store}: top {self.top_k} of {self.images:,} images {self.neighbours}"
         if self.neighbours == "updated":
-            line += f" ({self.searched:,} searched for)"
+            line += f" ({self.added:,} added, {self.removed:,} removed)"
         if self.recall is not None:
             line += f", from shortlists with recall {self.recall:.3f}"
         dense = f"; dense matrix {self.dense}" if self.dense else ""
@@ -140,8 +141,7 @@ class _ListUpdate:
         unseen, total = int(pieces["images"].sum()), int(index.rows["images"].sum())
         if old.record and self._is_worn(unseen):
             return None
-        searches = (1 + tasks.OFFER_RANGE * bool(old.record)) * unseen
-        pairs = searches * min(total, MOST_EXACT["cpu"])
+        pairs = (2 if old.record else 1) * unseen * min(total, MOST_EXACT["cpu"])
         self._crew.expect(pairs * _PAIR_SECONDS + total * _ROW_SECONDS * summary.top_k / POOL)
 
         with ExitStack() as drafts:
@@ -198,8 +198,8 @@ class _ListUpdate:
         plan = tasks.ListPlan(self._files.location, record, old.record, crew.device, exact)
         offers = self._offers(plan, added if old.record else added[:0], new)
         done = crew.run(tasks.list_neighbours, [(plan, *task) for task in enumerate(offers)])
-        new.finish(np.concatenate([reach for reach, _ in done]))
-        self._summary.searched = sum(searched for _, searched in done)
+        new.finish(np.concatenate(done))
+        self._summary.added, self._summary.removed = len(added), len(removed)
         return True
 
     def _shortlister(self, new: SavedLists, live: Flags, width: int) -> Shortlister | None:

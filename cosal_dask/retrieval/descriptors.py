@@ -17,7 +17,7 @@ RGB_BINS, COLOUR_BINS, TEXTURE_BINS = 512, 324, 81
 HALF_SALIENT = 16  # the weight of a pixel whose co-saliency is one half
 
 # The length of each part of a vector; its square is the part's weight in the distance.
-SCENE_COLOUR, OBJECT_COLOUR, TEXTURE = 150, 150, 250
+SCENE_COLOUR, OBJECT_COLOUR, SCENE_TEXTURE, OBJECT_TEXTURE = 115, 140, 190, 300
 TOKENS, COLOUR_BESIDE_TOKENS = 256, 170
 TOKEN_WEIGHTS = {"token": 1.0, "attended_token": 1.5, "object_token": 0.5}
 
@@ -43,8 +43,8 @@ def describe(backend: Backend, images: Array, found: Saliency, masks: Array) -> 
         parts = [
             counted(colours, COLOUR_BINS, SCENE_COLOUR),
             counted(colours, COLOUR_BINS, OBJECT_COLOUR, weights),
-            counted(textures, TEXTURE_BINS, TEXTURE),
-            counted(textures, TEXTURE_BINS, TEXTURE, weights),
+            counted(textures, TEXTURE_BINS, SCENE_TEXTURE),
+            counted(textures, TEXTURE_BINS, OBJECT_TEXTURE, weights),
         ]
     xp = backend.xp
     return {

@@ -74,12 +74,12 @@ class Shortlister:
         for floats in _in_floats(table, np.arange(self._index.ntotal, len(table))):
             self._index.add(floats)
 
-    def shortlist(self, live: Flags, queries: Vectors, count: int) -> Rows:
+    def shortlist(self, live: Flags, queries: Vectors, count: int, longer: int = 1) -> Rows:
         """Live rows among which each query's nearest `count` should be, padded with NONE."""
         scale = max(count / self.effort.count, 1)
         wanted = _faiss().IDSelectorBitmap(np.packbits(live, bitorder="little"))
         options = _faiss().SearchParametersIVF(sel=wanted, nprobe=round(scale * self.effort.probes))
-        length = min(round(scale * self.effort.length), max(self._index.ntotal, 1))
+        length = min(round(scale * longer * self.effort.length), max(self._index.ntotal, 1))
         with _one_thread():
             found = self._index.search(queries.astype(np.float32), length, params=options)
         return np.asarray(found[1])

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cosal_dask.analysis import Analyser, Arrays, check_available
+from cosal_dask.analysis import Analyser, Arrays, revision_of
 from cosal_dask.collection import Item, Skipped, load, to_working_size
 from cosal_dask.errors import CosalError
 from cosal_dask.settings import Settings
@@ -41,5 +41,5 @@ def _analyser(store: Store) -> Analyser:
 
 @lru_cache(maxsize=2)
 def _load(settings: Settings) -> tuple[Analyser, str]:
-    revision = f"{settings.revision} {check_available(settings)}".strip()
+    revision = revision_of(settings)  # which says clearly if the model is missing
     return Analyser(settings), revision

@@ -59,7 +59,7 @@ def test_updates_equal_a_rebuild_and_nothing_stale_is_served(made):
         assert made.recall(cd.open_store(made.location), every=13) == 1
         summary = update(made)
         assert summary.neighbours == "updated"
-        assert summary.searched < 60
+        assert summary.added == 10 * len(numbers)
         assert made.recall(saved_only(made)) == 1
     with pytest.raises(NotInStoreError):
         cd.open_store(made.location).neighbours("g020/00", 3)
@@ -107,7 +107,7 @@ def test_shortlists_from_the_saved_index(made, client, monkeypatch):
     made.fill([5, 6, 200], version=1, drop=["g007"])
     assert made.recall(cd.open_store(made.location), every=25) >= 0.98
     summary = update(made, client=client)
-    assert (summary.neighbours, summary.searched < 100) == ("updated", True)
+    assert (summary.neighbours, summary.added, summary.removed) == ("updated", 30, 30)
     store = saved_only(made)
     assert made.recall(store, every=5) >= 0.98
     ids, matrix = made.truth()

@@ -5,7 +5,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
-from cosal_dask.cli.clusters import add_cluster_arguments, terminate_as_interrupt
+from cosal_dask.cli.clusters import add_cluster_arguments, head_start, terminate_as_interrupt
 from cosal_dask.cli.feedback import one_line
 
 
@@ -21,7 +21,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    with terminate_as_interrupt():
+    # No workers ahead of time: an update seldom needs any.
+    with terminate_as_interrupt(), head_start(False):
         from cosal_dask.engine.distances import update_distances
         from cosal_dask.engine.job import make_cluster
 

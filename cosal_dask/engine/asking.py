@@ -1,5 +1,6 @@
 """Requests to a scheduler that may have died or frozen."""
 
+import asyncio
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ from distributed import Client
 from cosal_dask.errors import CosalError
 
 ANSWER_SECONDS = 600  # a scheduler that is silent for this long is frozen
+_POLL_SECONDS = 0.1
 
 
 class SchedulerLostError(CosalError):
@@ -20,9 +22,20 @@ def ask(
 ) -> Any:
     """Call a method of the client's, which by itself would wait for ever."""
     seconds = seconds or ANSWER_SECONDS
-    try:
+
+    async def answer() -> Any:
         # On the client's own loop, its methods return awaitables.
-        return client.sync(lambda: request(*args, **options), callback_timeout=seconds)
+        pending = asyncio.ensure_future(request(*args, **options))
+        try:
+            while not (await asyncio.wait([pending], timeout=_POLL_SECONDS))[0]:
+                if client.status != "running":
+                    raise SchedulerLostError
+            return pending.result()
+        finally:
+            pending.cancel()
+
+    try:
+        return client.sync(answer, callback_timeout=seconds)
     except TimeoutError:
         raise SchedulerLostError(f"did not answer in {seconds:g} s") from None
     except Exception as error:

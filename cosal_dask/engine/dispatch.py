@@ -24,6 +24,7 @@ FIRST_IMAGES = {"cpu": 64, "cuda": 2048}  # before any rate is known
 MOST_IMAGES = {"cpu": 2048, "cuda": 16384}
 LAST_ATTEMPT = 2  # after this many failures, a group is tried once more with nothing beside it
 HOPELESS_GROUPS = 50  # failing for good in a row: the fault is not theirs
+STALL_SECONDS = 4 * 3600  # well past a stuck worker's restart, and others' jobs on the cluster
 _POLL_SECONDS = 0.25
 _CENSUS_SECONDS = 2
 _WORKER_DIED = "its worker died"
@@ -51,7 +52,7 @@ class Dispatcher:
         self._hopeless: list[str] = []  # why the groups given up since the last success failed
 
     def run(self, on_progress: Callable[[], None]) -> None:
-        self._last_had_workers = time.monotonic()
+        self._last_had_workers = self._last_landed = time.monotonic()
         try:
             while True:
                 is_listed = self._planner.is_done()
@@ -74,12 +75,15 @@ class Dispatcher:
         if now - self._counted < _CENSUS_SECONDS:
             return
         self._counted = now
-        threads = ask(self._client, self._client.nthreads)
+        if self._flying and now - self._last_landed > STALL_SECONDS:
+            raise CosalError(f"no task has ended for {STALL_SECONDS} s")
+        # A worker that has paused for lack of memory may never go on.
+        threads = ask(self._client, lambda: self._client.scheduler.ncores_running())
         if threads:
             self._threads, self._last_had_workers = sum(threads.values()), now
             self._summary.workers = len(threads)
         elif now - self._last_had_workers > self._wait_seconds:
-            raise CosalError(f"the cluster has had no workers for {self._wait_seconds:g} s")
+            raise CosalError(f"the cluster has had no running workers for {self._wait_seconds:g} s")
 
     def _submit_more(self, is_listed: bool) -> None:
         if len(self._flying) == 1 and _must_be_alone(*self._flying.values()):
@@ -129,6 +133,8 @@ class Dispatcher:
             landed.append(self._landed.get(timeout=_POLL_SECONDS))
             while True:
                 landed.append(self._landed.get_nowait())
+        if landed or not self._flying:
+            self._last_landed = time.monotonic()
         client = self._client
         finished = {future.key: future for future in landed if future.status == "finished"}
         receipts = ask(client, client.gather, finished, errors="skip") if finished else {}

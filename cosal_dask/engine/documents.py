@@ -14,6 +14,7 @@ from cosal_dask.errors import CosalError
 M = TypeVar("M", bound=BaseModel)
 
 MAX_BYTES = 2**20
+_LOOKALIKES = {"tabs": "\t", "non-breaking spaces": "\xa0"}
 
 
 class Document(BaseModel):
@@ -55,7 +56,9 @@ def read_mapping(path: Path) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         # The error's own text would quote the line, which may hold a secret.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise CosalError(f"{path}{line}: not valid YAML: {error.problem}") from None
+        odd = [name for name, code in _LOOKALIKES.items() if code.encode() in content]
+        hint = f"; it holds {' and '.join(odd)} where YAML may need plain spaces" if odd else ""
+        raise CosalError(f"{path}{line}: not valid YAML: {error.problem}{hint}") from None
     except yaml.YAMLError:
         raise CosalError(f"{path} is not UTF-8 or UTF-16 text") from None
     if not isinstance(values, dict):
@@ -88,7 +91,7 @@ def validate(
 
 
 def _explain(model: type[BaseModel], fault: Any) -> str:
-    place = ".".join(map(str, fault["loc"]))
+    place = ".".join(map(str, fault["loc"])).replace("settings.method", "method")
     if fault["type"] == "extra_forbidden":
         keys = _keys(model)
         typed = str(fault["loc"][-1]).lower()

@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from cosal_dask.analysis import check_available
+from cosal_dask.analysis import revision_of
 from cosal_dask.collection import Group, Source, describe_error, open_source
 from cosal_dask.engine import follow_up
 from cosal_dask.engine.computing import Computation, Workers
@@ -53,7 +53,7 @@ def run_job(job: Job, client: "Client | None" = None, progress: bool = True) -> 
     )
     summary = Summary(source.name, files.name, job.settings.method)
     check_destination(files)
-    revision = f"{job.settings.revision} {check_available(job.settings)}".strip()
+    revision = revision_of(job.settings)
     workers = Workers(job, client)
     if job.device == "cuda" and workers.are_local:
         choose_device(job.device)

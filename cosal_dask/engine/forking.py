@@ -8,7 +8,7 @@ import signal
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from multiprocessing import forkserver
+from multiprocessing import forkserver, resource_tracker
 from typing import Any
 
 WORKER_ENVIRONMENT = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "MKL", "OPENBLAS", "NUMBA")}
@@ -30,7 +30,7 @@ def fork_server() -> Iterator[str]:
     try:
         _is_ours = True
         _server.set_forkserver_preload(["cosal_dask.engine.preload"])
-        with environment(WORKER_ENVIRONMENT | search):
+        with environment(WORKER_ENVIRONMENT | search), _deaf_children():
             _server.ensure_running()
         yield "forkserver"
     finally:
@@ -39,6 +39,17 @@ def fork_server() -> Iterator[str]:
         if _server._forkserver_pid:
             os.kill(_server._forkserver_pid, signal.SIGKILL)  # it may still be importing
             _server._stop()
+
+
+@contextmanager
+def _deaf_children() -> Iterator[None]:
+    """Processes started meanwhile never get Ctrl-C: the driver stops its workers itself."""
+    resource_tracker.ensure_running()  # which resets the mask
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 @contextmanager

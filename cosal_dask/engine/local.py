@@ -32,6 +32,7 @@ _CONFIG = {
     "distributed.nanny.pre-spawn-environ": WORKER_ENVIRONMENT,
     # Dask would otherwise give up for good on a worker that takes 15 s to restart.
     "distributed.deploy.lost-worker-timeout": "1h",
+    "distributed.worker.memory.pause": False,  # it holds nothing that a pause would free
     # The driver tries a task again itself, with more care.
     "distributed.scheduler.allowed-failures": 0,
     "distributed.scheduler.active-memory-manager.start": False,
@@ -79,8 +80,8 @@ def local_cluster(spec: Cluster, device: Device, images: int | None) -> Iterator
                 options |= {"threads_per_worker": 1, "n_workers": 0}
                 cluster = LocalCluster(**options | spec.options)
         stack.callback(_stop, cluster)
-        cluster.sync(_start_workers, cluster, count)
         load_bokeh_on_first_visit(cluster.scheduler)
+        cluster.sync(_start_workers, cluster, count)
         yield cluster, count
 
 

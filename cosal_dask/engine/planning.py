@@ -101,6 +101,7 @@ class Planner:
         self.errors: list[ListingError] = []
         self._latest = ".", time.monotonic()  # the last group found, and when
         self._writer, self._summary = writer, summary
+        self._skipped = writer.skipped_before
         self._error: BaseException | None = None
         self._stopped = False
         self._thread = threading.Thread(
@@ -136,7 +137,9 @@ class Planner:
                 is_known = writer.knows(group.name)
                 if writer.is_current(group.name, state):
                     summary.groups_unchanged += 1
-                    summary.images_unchanged += len(group.items)
+                    summary.images_unchanged += len(group.items) - len(
+                        self._skipped.get(group.name, ())
+                    )
                 else:
                     summary.groups_new += not is_known
                     self._plan(group, state)

@@ -1,10 +1,8 @@
 """Imported only by the process that workers are forked from."""
 
 import gc
-import signal
 from importlib import import_module
 
-signal.signal(signal.SIGINT, signal.SIG_IGN)  # the driver stops its workers
 gc.disable()
 for module in ("cosal_dask.engine.tasks", "cosal_dask.kernels.cpu", "distributed.http.health"):
     import_module(module)

@@ -177,7 +177,11 @@ class RemoteFiles(Files):
 
     def each(self, function: Callable[[T], R], values: Iterable[T]) -> list[R]:
         with ThreadPoolExecutor(urls.REMOTE_THREADS) as pool:
-            return list(pool.map(function, values))
+            try:
+                return list(pool.map(function, values))
+            except KeyboardInterrupt:
+                self._patience = 0  # the pool waits for its requests
+                raise
 
     def _put(self, path: str, content: bytes, mode: str) -> None:
         try:
@@ -186,17 +190,17 @@ class RemoteFiles(Files):
             raise StorageError(f"cannot write to the store {self.name}: no such bucket") from error
 
     def _request(self, action: str, method: str, path: str, *args: Any, **options: Any) -> Any:
-        deadline, wait = time.monotonic() + self._patience, 0.25
+        began, wait = time.monotonic(), 0.25
         while True:
             try:
                 return getattr(self._system, method)(f"{self._root}/{path}", *args, **options)
             except (FileNotFoundError, FileExistsError):
                 raise
             except Exception as error:  # each storage library has its own kinds
-                if _is_lasting(error) or time.monotonic() > deadline:
+                if _is_lasting(error) or time.monotonic() > began + self._patience:
                     raise self._failure(action, error) from None
             time.sleep(wait)
-            wait = min(2 * wait, 8)
+            wait = min(2 * wait, 4)
 
 
 def _is_lasting(error: Exception) -> bool:

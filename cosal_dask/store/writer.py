@@ -66,6 +66,7 @@ class StoreWriter:
             self._unsaved.add(recipe.key)
         index = self._index(self.recipe.key, intact)
         self.images_before = self._saved_images = int(index.rows["images"].sum())
+        self.skipped_before = index.skipped
         self._unseen = self._fingerprints(index)
         self._leftovers = self._find_leftovers()
 

@@ -58,6 +58,7 @@ def test_the_examples_are_valid():
         ("cluster: nowhere.yaml", "nowhere.yaml: no such file"),
         ("store: other", "line 3: store is set twice"),
         ("cluster:\n\tworkers: 2", "line 4: not valid YAML"),
+        ("prune:\xa0true\nforce: true", "it holds non-breaking spaces"),
         ("report: ${NOT_SET_ANYWHERE}/r.html", "the variable NOT_SET_ANYWHERE is not set"),
         ("cluster: !!python/object/apply:os.getcwd []", "not valid YAML"),
         ("# " + "x" * 2**20, "larger than the limit of 1 MiB"),

@@ -144,6 +144,7 @@ def test_bad_files_are_named_and_the_rest_of_their_groups_is_done(
     for computed in (12, 0):
         summary = run(photos, store, client)
         assert (summary.exit_status, summary.images) == (3, computed)
+        assert summary.images_unchanged == 12 - computed
         assert [skip["id"] for skip in summary.skipped] == ["a/cut.png", "all bad/empty.jpg"]
     assert "empty" in cd.open_store(store).skipped["all bad"][0].cause
     assert_same(store, clean)

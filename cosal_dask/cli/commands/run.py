@@ -35,7 +35,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_cluster_arguments(parser)
     switch = BooleanOptionalAction
     add("--prune", action=switch, help="delete groups that are gone, and free unused space")
-    add("--force", action=switch, help="prune even if over a quarter of the store is gone")
+    add("--force", action=switch, help="prune even if the source looks half mounted")
     add(
         "--keep-hours",
         type=float,
@@ -86,17 +86,19 @@ def _describe(summary: "Summary") -> Iterator[str]:
         yield f"Gone from the source, and pruned: {_groups(summary.pruned)}"
     if summary.parts_freed:
         yield f"Freed {_count(summary.parts_freed, 'part')} that no group used any more"
+    yield _outcome(summary)
     yield from summary.steps
     yield from summary.undone
-    yield _outcome(summary)
 
 
 def _outcome(summary: "Summary") -> str:
     line = f"{summary.store}: nothing to compute"
-    if summary.groups:
+    if summary.groups_planned:
         images = _count(summary.images + summary.images_resumed, "image")
         line = f"{summary.store}: computed {images} in {_count(summary.groups, 'group')}"
-    if changed := summary.groups_planned - summary.groups_new:
+    if summary.groups == summary.groups_planned and (
+        changed := summary.groups - summary.groups_new
+    ):
         line += f" ({summary.groups_new:,} new, {changed:,} changed)"
     line += f"; {_count(summary.images_unchanged, 'image')} unchanged"
     line += f", {summary.images_skipped:,} skipped; {summary.seconds:.1f} s"

@@ -82,3 +82,5 @@ def _remarks(run: dict[str, Any]) -> Iterator[str]:
         yield f"Could not list {error['folder']}: {error['cause']}"
     if gone := run.get("groups_gone"):
         yield f"Groups gone from the source, and kept: {gone:,} ({', '.join(run['gone'][:5])})"
+    if kept := run.get("parts_kept"):
+        yield f"Parts no longer used, which a later --prune frees: {kept:,}"

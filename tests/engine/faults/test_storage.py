@@ -11,12 +11,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import s3fs
+from distributed import Status
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication
 
 import cosal_dask as cd
 from cosal_dask.analysis import Analyser
 from cosal_dask.collection.folders import LocalFolder
-from cosal_dask.engine import dispatch, planning
+from cosal_dask.engine import dispatch, make_job, planning, run_job
 from cosal_dask.store.verification import verify
 from tests.engine.photos import add_photo, assert_same, contents, make_photos, run, wait_for
 from tests.s3 import s3_bucket  # noqa: F401
@@ -133,6 +134,20 @@ def test_a_fault_of_every_group_ends_the_run(
     with pytest.raises(cd.CosalError, match=r"2 groups in a row failed.*no luck"):
         run(photos, store, client)
     assert "no luck" in cd.open_store(store).runs()[-1]["error"]
+
+
+def test_workers_that_have_paused_end_the_run(photos, store, client):
+    def set_status(status, dask_worker):
+        dask_worker.status = status
+
+    job = {"source": photos, "store": store, "cluster": {"wait_seconds": 0.1}}
+    client.run(set_status, Status.paused)
+    try:
+        wait_for(lambda: not client.cluster.scheduler.running)
+        with pytest.raises(cd.CosalError, match=r"no running workers for 0\.1 s"):
+            run_job(make_job(**job), client, progress=False)
+    finally:
+        client.run(set_status, Status.running)
 
 
 def test_a_listing_that_hangs_ends_the_run_and_deletes_nothing(photos, store, client, monkeypatch):

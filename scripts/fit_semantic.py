@@ -18,14 +18,14 @@ from tqdm import tqdm, trange
 
 from cosal_dask.saliency.semantic.backbone import Backbone
 from cosal_dask.saliency.semantic.files import HEAD_FILE, REFINER_FILE, model_folder
-from cosal_dask.saliency.semantic.head import COARSE_SIDE, FittedHead, resized
+from cosal_dask.saliency.semantic.head import COARSE_SIDE, FittedHead, as_patches, resized
 from cosal_dask.saliency.semantic.refiner import Refiner, pixel_cues
 from cosal_dask.settings import Settings
 
 RIDGE = 0.003  # keeps whitening from blowing up directions that photos hardly use
 CROP = 80
 HEAD_STEPS = 1500
-REFINER_STEPS = 3000
+REFINER_STEPS = 8000
 
 
 def encode(backbone, images):
@@ -67,10 +67,11 @@ def fit_head(inputs, truth):
     return train(head, predict, HEAD_STEPS, rate=4e-3, decay=0.1)
 
 
-def fit_whitening(head, patches):
-    patches = patches.flatten(0, 1).float()
-    variances, axes = torch.linalg.eigh(torch.cov(patches.T))
-    head.mean = patches.mean(0)
+def fit_whitening(head, patches, masks):
+    """The spread of objects is left out, or common ones, such as people, would be played down."""
+    backgrounds = patches[as_patches(masks, patches) < 0.05].float()
+    variances, axes = torch.linalg.eigh(torch.cov(backgrounds.T))
+    head.mean = patches.float().mean((0, 1))
     head.whitening = axes * (variances / variances.sum() + RIDGE).rsqrt()
 
 
@@ -82,7 +83,8 @@ def spoilt_maps(head, inputs):
 
 
 def fit_refiner(images, masks, coarse):
-    cues = torch.cat([pixel_cues(*x).half() for x in zip(images.split(4), coarse.split(4))])  # noqa: B905
+    slabs = zip(images.split(4), coarse.split(4), strict=True)
+    cues = torch.cat([pixel_cues(*slab).half() for slab in slabs])
     cover = functional.avg_pool2d(masks, 8)
     mistakes = (cover - functional.adaptive_avg_pool2d(coarse.sigmoid(), cover.shape[-1])).abs()
     interest = (cover * (1 - cover) + 0.1 * mistakes).flatten(1)
@@ -131,7 +133,7 @@ def main():
     truth = functional.adaptive_avg_pool2d(masks, COARSE_SIDE)
     head = fit_head(inputs, truth)
     head.signature = backbone.signature()
-    fit_whitening(head, encoded["patches"][: len(photos)])
+    fit_whitening(head, encoded["patches"][: len(photos)], masks[: len(photos)])
 
     coarse = spoilt_maps(head, inputs)
     found = soft_iou(coarse, truth) > 0.3  # edges cannot be learnt from the wrong object

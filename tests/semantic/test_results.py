@@ -85,6 +85,13 @@ def test_flat_images_have_no_object_and_no_vote(scenes):
     assert np.isfinite(result.distances).all() and np.isfinite(only.arrays["object_token"]).all()
 
 
+def test_no_object_is_made_up_among_bare_walls():
+    random = np.random.default_rng(0)
+    walls = [random.normal(grey, 4, (224, 224, 3)).astype(np.uint8) for grey in (120, 170)]
+    result = detect(walls)
+    assert result.presence.max() < 0.5 and not np.any(result.masks)
+
+
 def test_odd_pictures_give_valid_results():
     noise = np.random.default_rng(0).integers(0, 256, (90, 90, 3), np.uint8)
     result = detect([noise, np.tile(data.coins()[::8, ::8], (1, 20))])

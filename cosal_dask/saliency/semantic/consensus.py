@@ -43,6 +43,7 @@ class Patches:
 class Consensus(NamedTuple):
     scores: Tensor  # (n, p): 0 at the group's background, highest on its object
     presence: Tensor  # (n, 1)
+    peak: Tensor  # (n, 1) the references' highest logit, on average: negative among bare walls
 
 
 def weighted_mean(tokens: Tensor, weights: Tensor) -> Tensor:
@@ -65,7 +66,9 @@ def find_consensus(patches: Patches, objectness: Tensor, groups: Groups) -> Cons
     present = presence(objects, groups)
     background = groups.mean(patches.pool(1 - seeds))
     detector = common_object(objects, everything, present, groups) - BACKGROUND_WEIGHT * background
-    return Consensus(patches.project(detector) - inner(background, detector), present)
+    scores = patches.project(detector) - inner(background, detector)
+    peak = groups.mean(objectness.amax((2, 3)))
+    return Consensus(scores, torch.minimum(present, 2 * peak.sigmoid()), peak)
 
 
 def presence(objects: Tensor, groups: Groups) -> Tensor:

@@ -80,9 +80,11 @@ class Semantic:
         encoded = Encoded(*self._encode_batch(images, batch))
         patches, objectness = encoded.patches, encoded.objectness
         groups = Groups.of(batch, encoded.is_blank)
-        scores, presence = find_consensus(self._whitened(patches), objectness, groups)
+        scores, presence, peak = find_consensus(self._whitened(patches), objectness, groups)
         presence = presence[:, 0] * ~encoded.is_blank
-        maps, inside = self.runtime.in_slabs(self._draw_common, images, patches, objectness, scores)
+        maps, inside = self.runtime.in_slabs(
+            self._draw_common, images, patches, objectness, scores, peak
+        )
         maps *= (2 * presence).clamp(max=1).square()[:, None, None]
         return encoded, maps, presence, inside
 
@@ -112,10 +114,8 @@ class Semantic:
     def _whitened(self, patches: Tensor) -> Patches:
         return Patches(patches, self.head.mean, self.head.whitening)
 
-    def _draw_common(
-        self, images: Tensor, patches: Tensor, objectness: Tensor, scores: Tensor
-    ) -> list[Tensor]:
-        return self._draw(images, patches, *propagate(self._whitened(patches), objectness, scores))
+    def _draw_common(self, images: Tensor, patches: Tensor, *evidence: Tensor) -> list[Tensor]:
+        return self._draw(images, patches, *propagate(self._whitened(patches), *evidence))
 
     def _draw(
         self, images: Tensor, patches: Tensor, coarse: Tensor, ceiling: Tensor | None = None

@@ -22,8 +22,8 @@ class Coarse(NamedTuple):
     ceiling: Tensor  # (n, 1, s, s) the most that the group's evidence allows
 
 
-def propagate(patches: Patches, objectness: Tensor, scores: Tensor) -> Coarse:
-    """From per-image logits (n, 1, s, s) and the group's `scores` (n, p)."""
+def propagate(patches: Patches, objectness: Tensor, scores: Tensor, peak: Tensor) -> Coarse:
+    """From per-image logits (n, 1, s, s), and the `scores` and `peak` of the group's consensus."""
     unit, side = functional.normalize(patches.whitened(), dim=-1), objectness.shape[-1]
     own = as_patches(objectness.clamp(-CONFIDENT, CONFIDENT), unit)
     affinity = (SHARPNESS * unit @ unit.mT).softmax(-1)
@@ -32,8 +32,9 @@ def propagate(patches: Patches, objectness: Tensor, scores: Tensor) -> Coarse:
     change, match = resized(as_grid(torch.stack([shared - own, match], -1)), side).split(1, 1)
     objectness = objectness + SHARED_SHARE * change
     ceiling = SLOPE * (match - MATCH)
-    lifted = objectness + doubt(objectness, match) * ceiling.sigmoid()
-    return Coarse(torch.minimum(lifted, ceiling), ceiling)
+    # Where no image shows a sign of an object, none is made up.
+    lift = doubt(objectness, match) * (peak / CONFIDENT).clamp(0, 1)[..., None, None]
+    return Coarse(torch.minimum(objectness + lift * ceiling.sigmoid(), ceiling), ceiling)
 
 
 def doubt(objectness: Tensor, match: Tensor) -> Tensor:

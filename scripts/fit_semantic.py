@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
-"""Refit the head and the refiner that `--method semantic` ships, from salient-object photos.
+"""Fit the weights of `--method semantic` on salient-object photos.
 
-    fit_semantic.py PASCAL_S [--cache FILE]
+    fit_semantic.py PASCAL_S [--model NAME_OR_FOLDER] [--cache FILE]
 
 PASCAL_S holds images/<any>/<name>.jpg and masks/<any>/<name>.png. Never give it a set that you
-will score. The weights in the package are overwritten.
+will score. The head for a named model goes into the package, and that for a folder into the
+folder. The refiner serves all models, and is refitted with the default one.
 """
 
 import argparse
@@ -17,7 +18,7 @@ from torch.nn import functional
 from tqdm import tqdm, trange
 
 from cosal_dask.saliency.semantic.backbone import Backbone
-from cosal_dask.saliency.semantic.files import HEAD_FILE, REFINER_FILE, model_folder
+from cosal_dask.saliency.semantic.files import HEADS, OWN_HEAD, REFINER_FILE, model_folder
 from cosal_dask.saliency.semantic.head import COARSE_SIDE, FittedHead, as_patches, resized
 from cosal_dask.saliency.semantic.refiner import Refiner, pixel_cues
 from cosal_dask.settings import Settings
@@ -57,8 +58,8 @@ def train(model, predict, steps, rate, decay):
     return model.requires_grad_(False).eval()
 
 
-def fit_head(inputs, truth):
-    head = FittedHead()
+def fit_head(inputs, truth, dimensions):
+    head = FittedHead(inputs.shape[1], dimensions)
 
     def predict():
         chosen = torch.randint(len(inputs), (8,))
@@ -114,6 +115,7 @@ def save(model, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
+    parser.add_argument("--model", default=Settings().model)
     parser.add_argument("--cache", type=Path, help="keeps the backbone's output between runs")
     args = parser.parse_args()
     torch.manual_seed(0)
@@ -121,7 +123,7 @@ def main():
     photos = read_photos(args.photos)
     samples = torch.from_numpy(make_samples(photos))
     images, masks = samples[..., :3], samples[:, None, ..., 3] / 255
-    backbone = Backbone(model_folder(Settings().model))
+    backbone = Backbone(model_folder(args.model))
     if args.cache and args.cache.exists():
         encoded = load_file(args.cache)
     else:
@@ -131,14 +133,17 @@ def main():
 
     inputs = encoded["inputs"].permute(0, 3, 1, 2)
     truth = functional.adaptive_avg_pool2d(masks, COARSE_SIDE)
-    head = fit_head(inputs, truth)
+    head = fit_head(inputs, truth, encoded["patches"].shape[-1])
     head.signature = backbone.signature()
     fit_whitening(head, encoded["patches"][: len(photos)], masks[: len(photos)])
+    given = Path(args.model).expanduser()
+    save(head, given / OWN_HEAD if given.is_dir() else HEADS / f"{given.name}.safetensors")
+    if args.model != Settings().model:
+        return
 
     coarse = spoilt_maps(head, inputs)
     found = soft_iou(coarse, truth) > 0.3  # edges cannot be learnt from the wrong object
     refiner = fit_refiner(images[found], masks[found], coarse[found])
-    save(head, HEAD_FILE)
     save(refiner, REFINER_FILE)
 
 

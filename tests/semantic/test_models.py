@@ -10,7 +10,7 @@ import pytest
 import cosal_dask as cd
 from cosal_dask.cli import main
 from cosal_dask.saliency.semantic.files import (
-    HEAD_FILE,
+    HEADS,
     REFINER_FILE,
     check_available,
     model_folder,
@@ -52,7 +52,7 @@ def edit_config(folder, **changes):
 
 
 def test_the_shipped_weights_are_small():
-    assert HEAD_FILE.stat().st_size + REFINER_FILE.stat().st_size < 1e6
+    assert sum(path.stat().st_size for path in (*HEADS.iterdir(), REFINER_FILE)) < 1e6
 
 
 def test_a_local_copy_is_the_same_model(local_copy):

@@ -43,6 +43,7 @@ class Backbone(nn.Module):
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
+        self.folder = folder
         logging.disable_progress_bar()
         try:
             self.model, report = AutoModel.from_pretrained(

@@ -10,7 +10,8 @@ from typing import Any
 from cosal_dask.errors import CosalError
 from cosal_dask.settings import Settings
 
-HEAD_FILE = Path(__file__).with_name("head.safetensors")
+HEADS = Path(__file__).with_name("heads")
+OWN_HEAD = "cosal-head.safetensors"  # in a model's folder, by scripts/fit_semantic.py
 REFINER_FILE = Path(__file__).with_name("refiner.safetensors")
 MODEL_TYPES = ("dinov2", "dinov2_with_registers", "vit")  # "vit" is also the first DINO's
 
@@ -25,8 +26,8 @@ def check_extra() -> None:
 def check_available(settings: Settings) -> str:
     """Fetch the model if need be, and return a digest of all weights that results depend on."""
     check_extra()
-    digest = hashlib.sha256()
-    for path in (*_weights(model_folder(settings.model)), HEAD_FILE, REFINER_FILE):
+    digest, folder = hashlib.sha256(), model_folder(settings.model)
+    for path in (*_weights(folder), *head_files(folder), REFINER_FILE):
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()[:16]
@@ -40,7 +41,7 @@ def model_folder(model: str) -> Path:
     folder = local if local.is_dir() else _from_hub(model)
     try:
         kind = read_json(folder / "config.json").get("model_type")
-        for path in _weights(folder):
+        for path in (*_weights(folder), *head_files(folder)):
             safe_open(path, "numpy")
     except (OSError, ValueError, SafetensorError) as error:
         raise CosalError(f"model {model} cannot be read from {folder}: {error}") from error
@@ -49,6 +50,11 @@ def model_folder(model: str) -> Path:
     if not _weights(folder):
         raise CosalError(f"model {model} has no .safetensors weights in {folder}")
     return folder
+
+
+def head_files(folder: Path) -> list[Path]:
+    """The heads that may have been fitted on the model in `folder`, its own first."""
+    return [*folder.glob(OWN_HEAD), *sorted(HEADS.glob("*.safetensors"))]
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cosal_dask.saliency.semantic.backbone import Backbone, Tokens
-from cosal_dask.saliency.semantic.files import HEAD_FILE
+from cosal_dask.saliency.semantic.files import head_files
 
 COARSE_SIDE = 64
 WIDTH = 48
@@ -45,9 +45,9 @@ class FittedHead(nn.Module):
     mean: Tensor
     whitening: Tensor
 
-    def __init__(self, dimensions: int = 384, attention_maps: int = 72) -> None:
+    def __init__(self, inputs: int, dimensions: int) -> None:
         super().__init__()
-        self.embed = nn.Conv2d(3 * dimensions + attention_maps, WIDTH, 1)
+        self.embed = nn.Conv2d(inputs, WIDTH, 1)
         self.near = nn.Conv2d(WIDTH, WIDTH, 3, padding=1, groups=WIDTH)
         self.mix = nn.Conv2d(3 * WIDTH, WIDTH, 1)
         self.spread = nn.Sequential(
@@ -67,8 +67,7 @@ class FittedHead(nn.Module):
         state = functional.gelu(self.embed(inputs))
         scene = state.mean((2, 3), keepdim=True).expand_as(state)
         state = state + functional.gelu(self.mix(torch.cat([state, self.near(state), scene], 1)))
-        logits: Tensor = self.cells(state + functional.gelu(self.spread(state)))
-        return logits
+        return resized(self.cells(state + functional.gelu(self.spread(state))), COARSE_SIDE)
 
     def forward(self, tokens: Tokens) -> Tensor:
         """(n, 1, COARSE_SIDE, COARSE_SIDE) logits."""
@@ -95,12 +94,12 @@ class AttentionHead(nn.Module):
 
 
 def load_head(backbone: Backbone) -> FittedHead | AttentionHead:
-    """The shipped head if it was fitted on this very backbone."""
-    fitted, signature = FittedHead(), backbone.signature()
-    fitted.load_state_dict(load_file(HEAD_FILE))
-    if (
-        signature.shape == fitted.signature.shape
-        and functional.cosine_similarity(signature, fitted.signature, 0) > SAME_MODEL
-    ):
-        return fitted
+    """A head that was fitted on this very backbone, if there is one."""
+    signature = backbone.signature()
+    for state in map(load_file, head_files(backbone.folder)):
+        known = state["signature"].float()
+        if known.shape == signature.shape and known @ signature / known.norm() > SAME_MODEL:
+            head = FittedHead(state["embed.weight"].shape[1], len(signature))
+            head.load_state_dict(state)
+            return head
     return AttentionHead(len(signature))

@@ -185,7 +185,9 @@ class _ListUpdate:
             return False
 
         shortlister = self._shortlister(new, live, width)
-        exact = not shortlister or images <= MOST_EXACT[crew.device] or width > SHORTLIST_SHARE * images
+        exact = (
+            not shortlister or images <= MOST_EXACT[crew.device] or width > SHORTLIST_SHARE * images
+        )
         record |= {
             "images": images,
             "drift": old.record["drift"] + max(len(added), len(removed)) if old.record else 0,

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cosal_dask.errors import UsageError
 from cosal_dask.results import StoreLike, as_store
@@ -16,6 +17,8 @@ from cosal_dask.retrieval.printed import Metric, measure_for
 from cosal_dask.store import NotInStoreError, Store
 from cosal_dask.store.catalogue import Rowset
 
+KEEP = 0.6
+CHANCE = 1.5  # standard errors of a correlation
 _NAMED = 20
 
 
@@ -24,16 +27,17 @@ def rerank(
     query: Any,
     candidates: Iterable[str],
     *,
-    keep: float = 0,
+    keep: float | None = None,
     metric: Metric | None = None,
     unknown: Literal["error", "last"] = "error",
 ) -> list[tuple[str, float]]:
     """The stored images `candidates` with their distances from `query`, nearest first.
 
     `query` is a stored id or a new image: a `Path`, an array, a Pillow image, or the name of a
-    file that is no id. `keep` weighs the order in which the candidates are given: at 1, about as
-    much as the distance. `metric` asks for Eq. 12 as printed. Ids that the store lacks are named
-    in an error or, with `unknown="last"`, put last at an infinite distance.
+    file that is no id. `keep` weighs the order in which the candidates are given: at 0 not at all,
+    at 1 about as much as the distance; by default 0.6 if the two agree beyond chance, or else 0.
+    `metric` asks for Eq. 12 as printed. Ids that the store lacks are named in an error or, with
+    `unknown="last"`, put last at an infinite distance.
     """
     ids = list(candidates)
     if isinstance(candidates, str) or not all(isinstance(id, str) for id in ids):
@@ -55,9 +59,9 @@ def rerank(
     return [(ids[i], float(distances[i])) for i in np.argsort(distances, kind="stable")]
 
 
-def check_options(keep: float, metric: Metric | None) -> None:
+def check_options(keep: float | None, metric: Metric | None) -> None:
     measure_for(metric)
-    if not 0 <= keep <= 1000:
+    if keep is not None and not 0 <= keep <= 1000:
         raise UsageError(f"keep must be from 0 to 1000, not {keep}")
 
 
@@ -78,7 +82,7 @@ def descriptors_of(store: Store, ids: Sequence[str], metric: Metric | None) -> D
 
 
 def distances_from(
-    store: Store, query: Descriptors, ids: Sequence[str], keep: float, metric: Metric | None
+    store: Store, query: Descriptors, ids: Sequence[str], keep: float | None, metric: Metric | None
 ) -> Distances:
     if not ids:
         return np.empty(0, np.float32)
@@ -87,8 +91,19 @@ def distances_from(
         distances = context_distances(query[VECTORS], candidates[VECTORS])
     else:
         distances = measure_for(metric)[1](query, candidates)[0]
-    places = np.log1p(np.arange(len(ids), dtype=np.float32))
-    return np.asarray(distances + keep * places / max(places[-1], 1), np.float32)
+    places = np.log1p(np.arange(len(ids))) / max(np.log(len(ids)), 1)
+    if keep is None:
+        keep = 0 if metric else KEEP * _agreement(distances, places)
+    # A copy of the query stays first.
+    return np.asarray(distances + keep * places * (distances > 0), np.float32)
+
+
+def _agreement(distances: Distances, places: NDArray[np.float64]) -> float:
+    """1 if the given order knows something, as a good engine's does; 0 if it may be arbitrary."""
+    if not np.ptp(distances):
+        return 0
+    significance = np.corrcoef(distances, places)[0, 1] * np.sqrt(len(places))
+    return float(np.clip(significance - CHANCE, 0, 1))
 
 
 def _is_file(name: str) -> bool:

@@ -38,7 +38,7 @@ def rerank_run(
     output: PathLike,
     queries: PathLike | None = None,
     *,
-    keep: float = 0,
+    keep: float | None = None,
     metric: Metric | None = None,
     progress: Callable[[int, int], object] | None = None,
 ) -> Reranked:

@@ -72,13 +72,23 @@ def test_another_revisions_store_is_refused(photo_store, scenes, monkeypatch):
         cd.search_store(photo_store, scenes["red"][0][5])
 
 
+def test_an_engines_order_counts_only_if_it_knows_something(made):
+    store = cd.open_store(made.fill(range(6)).location)
+    plain = dict(cd.rerank(store, store.ids[0], store.ids[1:], keep=0))
+    good = list(plain)
+    good.insert(0, good.pop(5))  # a match that only the other engine sees
+    assert cd.rerank(store, store.ids[0], good)[0][0] == good[0]
+    assert dict(cd.rerank(store, store.ids[0], good[::-1])) == plain
+    assert dict(cd.rerank(store, store.ids[0], np.random.default_rng(0).permutation(good))) == plain
+
+
 def test_reranking_lists_of_ids(photo_store, scenes, tmp_path):
     store = cd.open_store(photo_store)
     Image.fromarray(scenes["white"][0][5]).save(file := tmp_path / "new.png")
     for query in ("white/a.png", scenes["white"][0][5], file, str(file)):
         assert colours(dict(cd.rerank(store, query, store.ids)))[:5] == ["white"] * 5
     others = [id for id in store.ids if id != "white/a.png"]
-    assert cd.rerank(store, "white/a.png", others) == store.neighbours("white/a.png", 99)
+    assert cd.rerank(store, "white/a.png", others, keep=0) == store.neighbours("white/a.png", 99)
     assert list(dict(cd.rerank(store, "white/a.png", others, keep=1000))) == others
     assert cd.rerank(store, "white/a.png", []) == []
 

@@ -15,9 +15,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--keep",
         type=float,
-        default=0,
         metavar="WEIGHT",
-        help="the weight of the run's own order; at 1 it is about the distance's. Default: 0",
+        help="the weight of the run's own order, 1 being about the distance's; "
+        "default: 0.6 for a query where the two agree beyond chance, or else 0",
     )
     add("--metric", help="use Eq. 12 as printed, on a base metric such as chi2")
 

@@ -25,16 +25,16 @@ _CLOSING_SECONDS = 3
 
 @contextmanager
 def connect(
-    spec: Cluster, device: DeviceName = "auto", images: int | None = None
+    spec: Cluster, device: DeviceName = "auto", tasks: int | None = None
 ) -> Iterator[Client]:
     """A client with workers. A cluster that was started for it is stopped afterwards.
 
-    `device` and the job's size in `images`, if known, choose a local cluster's workers.
+    `device` and the most `tasks` that there will be, if known, choose a local cluster's workers.
     """
     with ExitStack() as stack:
         try:
             if spec.kind == "local":
-                local = local_cluster(spec, choose_device(spec.device_for(device), images), images)
+                local = local_cluster(spec, choose_device(spec.device_for(device)), tasks)
                 target, wanted = stack.enter_context(local)
             elif spec.kind == "scheduler":
                 target, wanted = spec.address, 1

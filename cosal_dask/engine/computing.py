@@ -15,8 +15,8 @@ from cosal_dask.engine.job import Job
 from cosal_dask.engine.planning import Planner
 from cosal_dask.engine.progress import Progress
 from cosal_dask.engine.summary import LISTED, Summary
-from cosal_dask.engine.work import Brief
-from cosal_dask.kernels import choose_device
+from cosal_dask.engine.work import FEWEST_IMAGES, Brief
+from cosal_dask.kernels import DeviceName, choose_device
 from cosal_dask.store.parts import Piece
 from cosal_dask.store.writer import StoreWriter
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 # The listing gets this long, or this far, to tell a small job from a large one.
 SIZING_SECONDS = 5
 SIZING_IMAGES = 20_000
+MOST_CORES = 8  # for one CPU worker: each may hold a whole photo
 
 
 class Workers:
@@ -37,11 +38,11 @@ class Workers:
         self._stack = ExitStack()
 
     @contextmanager
-    def ready(self, images: int | None) -> Iterator["Client"]:
+    def ready(self, device: DeviceName, tasks: int | None) -> Iterator["Client"]:
         from cosal_dask.engine.clusters import connect
 
         if self.are_local:
-            with connect(self._job.cluster, self._job.device, images) as client:
+            with connect(self._job.cluster, device, tasks) as client:
                 yield client
         else:
             yield self.connect()
@@ -73,8 +74,12 @@ class Computation:
         with closing(Planner(groups, self._writer, self._summary)) as self._planner:
             images = self._size_up()
             if images != 0:
-                with self._workers.ready(images) as client:
-                    self._dispatch(client, self._brief(client, images))
+                device = self._job.device
+                if self._workers.are_local:
+                    device = choose_device(device, images)
+                tasks = images and min(self._planner.works, -(-images // FEWEST_IMAGES["cpu"]))
+                with self._workers.ready(device, tasks) as client:
+                    self._dispatch(client, self._brief(client, device))
             self._publish([])
             return self._planner.errors
 
@@ -120,7 +125,7 @@ class Computation:
         finally:
             page.update(state)
 
-    def _brief(self, client: "Client", images: int | None) -> Brief:
+    def _brief(self, client: "Client", device: DeviceName) -> Brief:
         from dask.system import CPU_COUNT
 
         from cosal_dask.engine.preflight import check_workers
@@ -138,13 +143,11 @@ class Computation:
         )
         if not self._workers.are_local:
             examples = tuple(filter(is_visible, self._planner.examples))
-            return check_workers(client, replace(brief, examples=examples), job.device)
+            return check_workers(client, replace(brief, examples=examples), device)
         count = len(client.nthreads())
         # A job of few groups leaves cores to spare, unless its workers were counted out for it.
-        busy = min(count, self._planner.works) if images else count
-        cores = 1 if job.cluster.workers else max(CPU_COUNT // busy, 1)
-        device = choose_device(job.device, images)
-        return replace(brief, device=device, workers_per_host=count, cores=cores)
+        cores = 1 if job.cluster.workers else min(max(CPU_COUNT // count, 1), MOST_CORES)
+        return replace(brief, device=choose_device(device), workers_per_host=count, cores=cores)
 
     def _publish(self, pieces: list[Piece]) -> None:
         resumed, summary = self._planner.resumed, self._summary

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
+from typing import Any
 
 from distributed import Client, Future, KilledWorker
 
@@ -14,12 +15,11 @@ from cosal_dask.engine.asking import SchedulerLostError, ask
 from cosal_dask.engine.planning import Planner
 from cosal_dask.engine.summary import Summary
 from cosal_dask.engine.tasks import compute_part
-from cosal_dask.engine.work import Brief, Receipt, Task, unpack
+from cosal_dask.engine.work import FEWEST_IMAGES, Brief, Receipt, Task, unpack
 from cosal_dask.errors import CosalError
 from cosal_dask.store.parts import Piece
 
 TASK_SECONDS = 4  # long beside a task's overhead; short beside what a fault may cost
-FEWEST_IMAGES = {"cpu": 16, "cuda": 512}
 FIRST_IMAGES = {"cpu": 64, "cuda": 2048}  # before any rate is known
 MOST_IMAGES = {"cpu": 2048, "cuda": 16384}
 LAST_ATTEMPT = 2  # after this many failures, a group is tried once more with nothing beside it
@@ -77,8 +77,7 @@ class Dispatcher:
         self._counted = now
         if self._flying and now - self._last_landed > STALL_SECONDS:
             raise CosalError(f"no task has ended for {STALL_SECONDS} s")
-        # A worker that has paused for lack of memory may never go on.
-        threads = ask(self._client, lambda: self._client.scheduler.ncores_running())
+        threads = ask(self._client, _running_threads, self._client)
         if threads:
             self._threads, self._last_had_workers = sum(threads.values()), now
             self._summary.workers = len(threads)
@@ -191,6 +190,11 @@ class Dispatcher:
             self._hopeless.append(cause)
             if len(self._hopeless) >= HOPELESS_GROUPS:
                 raise CosalError(f"{HOPELESS_GROUPS} groups in a row failed, the last as {cause}")
+
+
+def _running_threads(client: Any) -> Any:
+    """Of each worker but those that have paused for lack of memory, and may never go on."""
+    return client.scheduler.ncores_running()
 
 
 def _must_be_alone(task: Task) -> bool:

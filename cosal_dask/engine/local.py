@@ -1,7 +1,6 @@
 """A cluster on this machine: on loopback only, quick to start and quick to stop."""
 
 import logging
-import math
 import os
 import sys
 import warnings
@@ -25,7 +24,6 @@ from cosal_dask.kernels import Device, gpu_count
 
 LOOPBACK = "127.0.0.1"
 WORKER_BYTES = 2**30
-FEWEST_IMAGES_PER_WORKER = 16
 GPU_WORKER_THREADS = 2  # one task fills its pipeline while the other empties its own
 
 _CONFIG = {
@@ -44,14 +42,13 @@ _CONFIG = {
 }
 
 
-def default_workers(images: int | None) -> int:
-    """One for each core, unless memory is short or the job is over before they have started."""
-    useful = CPU_COUNT if images is None else math.ceil(images / FEWEST_IMAGES_PER_WORKER)
-    return int(max(min(CPU_COUNT, MEMORY_LIMIT // WORKER_BYTES, useful), 1))
+def default_workers(tasks: int | None) -> int:
+    """One for each core, unless memory is short or the job cannot be cut into so many tasks."""
+    return int(max(min(CPU_COUNT, MEMORY_LIMIT // WORKER_BYTES, tasks or CPU_COUNT), 1))
 
 
 @contextmanager
-def local_cluster(spec: Cluster, device: Device, images: int | None) -> Iterator[tuple[Any, int]]:
+def local_cluster(spec: Cluster, device: Device, tasks: int | None) -> Iterator[tuple[Any, int]]:
     """The cluster, and how many workers it will have."""
     options = {
         "host": LOOPBACK,
@@ -74,7 +71,7 @@ def local_cluster(spec: Cluster, device: Device, images: int | None) -> Iterator
                 options |= {"threads_per_worker": GPU_WORKER_THREADS, "n_workers": count}
                 cluster = _cuda_cluster(options | spec.options)
             else:
-                count = spec.workers or default_workers(images)
+                count = spec.workers or default_workers(tasks)
                 stack.enter_context(_forked_workers())
                 # Workers come after, so that an interrupt finds a cluster to stop.
                 options |= {"threads_per_worker": 1, "n_workers": 0}

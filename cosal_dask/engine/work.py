@@ -11,6 +11,7 @@ from cosal_dask.settings import Settings
 from cosal_dask.store.parts import DENSE_LIMIT, Label, Piece
 
 PIECE_IMAGES = 4 * CHUNK
+FEWEST_IMAGES = {"cpu": 16, "cuda": 512}  # that are worth a task
 
 # A group, or a piece of a huge one. As bytes it costs the driver and the scheduler next to nothing.
 Work = bytes

@@ -182,7 +182,7 @@ class StoredArray:
         """Any rows, in any order, with one request for each run of chunks that holds some."""
         taken = np.empty((len(rows), *self.shape[1:]), self.dtype)
         chunk_of = rows // self.step
-        chunks = np.unique(chunk_of)
+        chunks = np.flatnonzero(np.bincount(chunk_of))
         for run in np.split(chunks, np.flatnonzero(np.diff(chunks) > 1) + 1) if len(rows) else ():
             first, last = int(run[0]), int(run[-1])
             inside = (chunk_of >= first) & (chunk_of <= last)

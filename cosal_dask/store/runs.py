@@ -42,7 +42,7 @@ def lease_left(files: Files, claim: Json | None) -> float:
     """For how many seconds more a claim stands if its run is silent; 0 if it may be taken."""
     if claim is None or (claim["host"] == socket.gethostname() and not _is_alive(claim)):
         return 0.0
-    updated: float = _read_record(files, claim["run"]).get("updated", claim["started"])
+    updated = _read_record(files, claim["run"]).get("updated") or claim["started"]
     return float(max(updated + LEASE_SECONDS - time.time(), 0))
 
 

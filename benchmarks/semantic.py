@@ -1,6 +1,6 @@
 """The semantic method: accuracy, absent objects, speed beside the bare backbone, huge groups.
 
-    python benchmarks/semantic.py SHARED [--only accuracy alone absent speed scale]
+    python benchmarks/semantic.py SHARED [--only accuracy alone choice absent speed scale]
                                   [--device cuda] [--model NAME] [--sets icoseg msrc voc]
 
 SHARED holds data/. Linux only.
@@ -9,11 +9,14 @@ SHARED holds data/. Linux only.
 import argparse
 import tempfile
 import time
+from collections import defaultdict
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
 import torch
 from harness import icoseg, link_groups, timed_run
+from PIL import Image
 from sklearn.metrics import roc_auc_score
 from transformers import AutoModel
 
@@ -78,6 +81,24 @@ def alone(options):
                     link_mask(photo, folder / "masks" / f"{name}-{number}")
         found = scores(run(options, folder / "images"), folder / "masks")
         print(f"voc in groups of {size}: max-F {found['max_f']:.3f}, S {found['s_measure']:.3f}")
+
+
+def choice(options):
+    """In photos that are in two groups, is each map brighter on its own object than the other's?"""
+    store, seen = cd.open_store(run(options, options.data / "voc/images")), defaultdict(list)
+    for name, photos in groups_of(options.data / "voc").items():
+        for photo in photos:
+            mask = options.data / "voc/masks" / name / f"{photo.stem}.png"
+            seen[hash(photo.read_bytes())].append((name, f"{name}/{photo.name}", mask))
+    right = defaultdict(list)
+    for uses in seen.values():
+        for (name, id, own), (rival, _, other) in permutations(uses, 2):
+            on_own, on_other = (store.map(id)[np.array(Image.open(m)) > 0] for m in (own, other))
+            for key in ("all", f"{name} over {rival}"):
+                right[key].append(on_own.mean() > on_other.mean())
+    for key, outcomes in sorted(right.items()):
+        if len(outcomes) >= 10:
+            print(f"voc, photos in two groups, {key}: {sum(outcomes)} of {len(outcomes)}")
 
 
 def replace_a_fifth(data, folder):
@@ -172,7 +193,7 @@ def scale(options):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (accuracy, alone, absent, speed, scale)}
+    parts = {part.__name__: part for part in (accuracy, alone, choice, absent, speed, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shared", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

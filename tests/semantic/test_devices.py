@@ -46,6 +46,17 @@ def test_no_value_is_read_on_the_host_and_calls_do_not_grow_with_the_batch(analy
     assert calls[0] == calls[1]
 
 
+def test_bfloat16_agrees_with_float32(analyser, scenes):
+    """On half-size pictures, since most processors have to emulate it."""
+    batch = batch_of(analyser, scenes["espresso"][0][[0, 2], ::2, ::2].copy(), [2])
+    exact, reduced = (
+        moved(analyser._method, "cpu", precision)(batch)
+        for precision in (torch.float32, torch.bfloat16)
+    )
+    assert (exact.maps > 0.5).any() and np.abs(exact.maps - reduced.maps).mean() < 0.01
+    np.testing.assert_allclose(exact.presence, reduced.presence, atol=0.05)
+
+
 def test_results_are_shared_not_copied(analyser, scenes):
     found = analyser._method(batch_of(analyser, scenes["dahlia"][0][:1], [1]))
     assert not any(a.flags.owndata for a in (found.maps, found.patches, *found.embeddings.values()))

@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 import cosal_dask as cd
+from cosal_dask.analysis import Analyser
 from cosal_dask.cli import main
+from cosal_dask.saliency.semantic import files
 from cosal_dask.saliency.semantic.files import (
     HEADS,
     REFINER_FILE,
@@ -55,22 +57,30 @@ def test_the_shipped_weights_are_small():
     assert sum(path.stat().st_size for path in (*HEADS.iterdir(), REFINER_FILE)) < 1e6
 
 
-def test_a_local_copy_is_the_same_model(local_copy):
+def test_a_local_folder_is_the_same_model_and_may_bring_its_own_head(local_copy, monkeypatch):
     from cosal_dask.saliency.semantic.backbone import Backbone
-    from cosal_dask.saliency.semantic.head import FittedHead, load_head
+    from cosal_dask.saliency.semantic.head import AttentionHead, FittedHead, load_head
 
-    assert check_available(Settings(model=str(local_copy))) == check_available(Settings())
-    assert isinstance(load_head(Backbone(local_copy)), FittedHead)
+    settings, backbone = Settings(model=str(local_copy)), Backbone(local_copy)
+    assert check_available(settings) == check_available(Settings())
+    assert isinstance(load_head(backbone), FittedHead)
+    monkeypatch.setattr(files, "HEADS", local_copy / "none")
+    without = check_available(settings)
+    for name, kind in (("dinov2-small", AttentionHead), (DEFAULT.split("/")[1], FittedHead)):
+        shutil.copyfile(HEADS / f"{name}.safetensors", local_copy / files.OWN_HEAD)
+        assert isinstance(load_head(backbone), kind)
+        assert check_available(settings) != without
 
 
-def test_another_backbone_finds_the_object(scenes):
-    from cosal_dask.analysis import Analyser
-
+@pytest.mark.parametrize(("has_head", "least"), [(True, 0.85), (False, 0.7)])
+def test_another_backbone_finds_the_object(scenes, has_head, least, monkeypatch, tmp_path):
+    if not has_head:
+        monkeypatch.setattr(files, "HEADS", tmp_path)
     settings = Settings(method="semantic", model="facebook/dinov2-small")
     assert check_available(settings) != check_available(Settings())
     images, truth = (stack[[0, 2, 3]] for stack in scenes["espresso"])
     masks = Analyser(settings).analyse([images])[0]["masks"] > 0
-    assert (masks & truth).sum() / (masks | truth).sum() > 0.8
+    assert (masks & truth).sum() / (masks | truth).sum() > least
 
 
 def test_class_attention_is_the_models_own(scenes, analyser):

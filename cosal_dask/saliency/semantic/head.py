@@ -75,7 +75,7 @@ class FittedHead(nn.Module):
 
 
 class AttentionHead(nn.Module):
-    """For any other backbone, and fitted to none: class attention, shared among like patches."""
+    """For a backbone that has no fitted head: class attention, shared among like patches."""
 
     mean: Tensor
     whitening: Tensor
@@ -87,10 +87,11 @@ class AttentionHead(nn.Module):
 
     def forward(self, tokens: Tokens) -> Tensor:
         attended = log_attention(tokens.attention[:, -1].mean(1))[..., None]
-        patches = functional.normalize(tokens.patches - tokens.patches.mean(1, True), dim=-1)
-        shared = (patches @ patches.mT * 10).softmax(-1) @ attended
-        middle = (shared.amax(1, True) + shared.amin(1, True)) / 2
-        return resized(as_grid(6 * (shared - middle)), COARSE_SIDE)
+        halfway = tokens.middle.chunk(3, -1)[1].float()  # later layers smear objects outwards
+        patches = functional.normalize(halfway - halfway.mean(1, True), dim=-1)
+        shared = (patches @ patches.mT * 6).softmax(-1) @ attended
+        edge = torch.lerp(shared.amin(1, True), shared.amax(1, True), 0.6)
+        return resized(as_grid(6 * (shared - edge)), COARSE_SIDE)
 
 
 def load_head(backbone: Backbone) -> FittedHead | AttentionHead:

@@ -38,13 +38,12 @@ class Semantic:
 
     def __init__(self, settings: Settings, device: Device) -> None:
         self.runtime = runtime = Runtime(device)
-        with runtime.guard():
-            backbone, refiner = Backbone(model_folder(settings.model)), Refiner()
-            refiner.load_state_dict(load_file(REFINER_FILE))
-            self.head = load_head(backbone).to(runtime.device)
-            self.refiner = refiner.eval().to(runtime.device, runtime.precision)
-            self.backbone = backbone.to(runtime.device)
-            self.backbone.model.to(runtime.precision)
+        backbone, refiner = Backbone(model_folder(settings.model)), Refiner()
+        refiner.load_state_dict(load_file(REFINER_FILE))
+        self.head = load_head(backbone).to(runtime.device)
+        self.refiner = refiner.eval().to(runtime.device, runtime.precision)
+        self.backbone = backbone.to(runtime.device)
+        self.backbone.model.to(runtime.precision)
         self._last_references: list[Tensor] = []  # their images, then what `_encode` made of them
 
     def __call__(self, batch: Batch) -> Layers:

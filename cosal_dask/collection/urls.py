@@ -17,6 +17,7 @@ _TIMEOUT_SECONDS = 120
 
 _URL = re.compile(r"(?:\w+::)*[a-zA-Z][\w+.-]+://")
 _USER_AND_PASSWORD = re.compile(r"(?<=://)(?:[^/?\s]*|[^/:?@\s]+:(?!\d+/)[^?@\s]*)@")
+_S3_WITHOUT_BUCKET = re.compile(r"(?:^|::)s3a?://(?![\w.-]+(?:/|$)|arn:)")
 _QUERY_IN_TEXT = re.compile(r"(?<=\S)\?\S+")
 # What S3, Google Cloud Storage, CloudFront and Azure add to a URL, anew at each signing.
 _SIGNING_PARAMETER = re.compile(
@@ -69,6 +70,9 @@ def file_system(url: str) -> tuple[Any, str]:
     """The fsspec file system of a URL, and the path in it."""
     import fsspec
 
+    # The S3 library would quote a key and its secret as a bucket's name.
+    if _S3_WITHOUT_BUCKET.search(url):
+        raise CosalError("an s3:// URL starts with a bucket's name; keys go in the environment")
     options: dict[str, Any] = {"use_listings_cache": False}
     if url.startswith(("http://", "https://")):
         # A signature covers the URL as written, so its escapes must go out untouched.

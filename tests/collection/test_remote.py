@@ -102,3 +102,13 @@ def test_s3_prefixes_and_manifests(s3_bucket):  # noqa: F811
     assert next(open_source(s3_bucket).groups()).items[0].stamp != items[0].stamp
     with pytest.raises(CosalError, match="no images found"):
         listing(f"{s3_bucket}/nothing")
+
+
+@pytest.mark.parametrize("secret", ["hunter2", "hun/ter2"])
+def test_keys_in_an_s3_url_are_refused_without_being_repeated(secret, tmp_path, s3_bucket):  # noqa: F811
+    url = f"s3://key:{secret}@bucket/photos"
+    (tmp_path / "list.csv").write_text(f"path,group\n{url}/a.jpg,g\n")
+    for source in (url, tmp_path / "list.csv"):
+        with pytest.raises(CosalError, match="keys go in the environment") as raised:
+            list(open_source(source).groups())
+        assert "ter2" not in str(raised.value)

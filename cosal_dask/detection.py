@@ -93,7 +93,7 @@ def detect(
     if not scaled:
         raise UsageError("detect needs at least one image")
     pixels, sizes = np.stack([pixels for pixels, _ in scaled]), [size for _, size in scaled]
-    analyser = _analyser(chosen, choose_device(device, len(pixels)))
+    analyser = _analyser(chosen, choose_device(device, len(pixels) * chosen.effort))
     return Result(pixels, sizes, _analyse(analyser, pixels, video))
 
 

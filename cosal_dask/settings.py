@@ -30,6 +30,11 @@ class Settings(BaseModel):
         return 224 if self.method == "semantic" else 128
 
     @property
+    def effort(self) -> int:
+        """Roughly what an image costs a CPU, in images of the default method."""
+        return 30 if self.method == "semantic" else 1
+
+    @property
     def revision(self) -> int:
         return REVISIONS[self.method]
 

@@ -123,6 +123,8 @@ def test_an_unfit_folder_is_named(refusal, local_copy):
     assert "has no .safetensors weights" in refusal(local_copy)
     edit_config(local_copy, model_type="bert")
     assert "is of type bert" in refusal(local_copy)
+    edit_config(local_copy, model_type="vit", architectures=["ViTForImageClassification"])
+    assert "is a supervised classifier" in refusal(local_copy)
     weights.write_bytes(start)
     assert "cannot be read" in refusal(local_copy)
 

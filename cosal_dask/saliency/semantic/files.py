@@ -40,13 +40,16 @@ def model_folder(model: str) -> Path:
     local = Path(model).expanduser()
     folder = local if local.is_dir() else _from_hub(model)
     try:
-        kind = read_json(folder / "config.json").get("model_type")
+        config = read_json(folder / "config.json")
         for path in (*_weights(folder), *head_files(folder)):
             safe_open(path, "numpy")
     except (OSError, ValueError, SafetensorError) as error:
         raise CosalError(f"model {model} cannot be read from {folder}: {error}") from error
-    if kind not in MODEL_TYPES:
+    if (kind := config.get("model_type")) not in MODEL_TYPES:
         raise CosalError(f"model {model} is of type {kind}, not one of {', '.join(MODEL_TYPES)}")
+    if config.get("architectures") == ["ViTForImageClassification"]:
+        # Their class token attends to stray background patches, and their maps miss the object.
+        raise CosalError(f"model {model} is a supervised classifier: choose a DINO or DINOv2 model")
     if not _weights(folder):
         raise CosalError(f"model {model} has no .safetensors weights in {folder}")
     return folder

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 # The listing gets this long, or this far, to tell a small job from a large one.
 SIZING_SECONDS = 5
 SIZING_IMAGES = 20_000
+SEMANTIC_WORKER_BYTES = 2 * 2**30
 MOST_CORES = 8  # for one CPU worker: each may hold a whole photo
 
 
@@ -39,9 +40,14 @@ class Workers:
 
     @contextmanager
     def ready(self, device: DeviceName, tasks: int | None) -> Iterator["Client"]:
+        from distributed.system import MEMORY_LIMIT
+
         from cosal_dask.engine.clusters import connect
 
         if self.are_local:
+            if self._job.settings.method == "semantic":
+                fitting = max(MEMORY_LIMIT // SEMANTIC_WORKER_BYTES, 1)
+                tasks = min(tasks or fitting, fitting)
             with connect(self._job.cluster, device, tasks) as client:
                 yield client
         else:
@@ -74,10 +80,10 @@ class Computation:
         with closing(Planner(groups, self._writer, self._summary)) as self._planner:
             images = self._size_up()
             if images != 0:
-                device = self._job.device
+                device, effort = self._job.device, images and images * self._job.settings.effort
                 if self._workers.are_local:
-                    device = choose_device(device, images)
-                tasks = images and min(self._planner.works, -(-images // FEWEST_IMAGES["cpu"]))
+                    device = choose_device(device, effort)
+                tasks = effort and min(self._planner.works, -(-effort // FEWEST_IMAGES["cpu"]))
                 with self._workers.ready(device, tasks) as client:
                     self._dispatch(client, self._brief(client, device))
             self._publish([])

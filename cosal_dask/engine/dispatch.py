@@ -117,14 +117,15 @@ class Dispatcher:
 
     def _task_size(self, is_listed: bool) -> int:
         device = self._brief.device
-        size = float(FIRST_IMAGES[device])
+        effort = self._brief.settings.effort if device == "cpu" else 1
+        size = FIRST_IMAGES[device] / effort
         if self._recent:
             images, seconds = map(sum, zip(*self._recent, strict=True))
             size = TASK_SECONDS * images / max(seconds, 1e-6)
         if is_listed and self._summary.workers > 1:
             # Ever smaller tasks, so that all workers finish together.
             size = min(size, self._planner.backlog.images / (3 * self._threads))
-        return int(min(max(size, FEWEST_IMAGES[device]), MOST_IMAGES[device]))
+        return int(min(max(size, FEWEST_IMAGES[device] / effort, 1), MOST_IMAGES[device]))
 
     def _collect(self) -> None:
         landed = []

@@ -5,6 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.machinery import ModuleSpec
 from typing import Any
@@ -57,6 +58,7 @@ def local_cluster(spec: Cluster, device: Device, tasks: int | None) -> Iterator[
         "silence_logs": logging.CRITICAL,
         # Dask's limit is an equal share for each worker, and would kill one for a large photo.
         "memory_limit": 0,
+        "death_timeout": spec.wait_seconds,  # for a worker to start
     }
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(_CONFIG))
@@ -64,21 +66,25 @@ def local_cluster(spec: Cluster, device: Device, tasks: int | None) -> Iterator[
         # Dask would set these in the calling process, and leave them there.
         seed = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "6640")}
         stack.enter_context(environment(WORKER_ENVIRONMENT | seed))
-        with warnings.catch_warnings():
+        if device == "cuda":
+            count = spec.workers or gpu_count()
+            options |= {"threads_per_worker": GPU_WORKER_THREADS, "n_workers": count}
+        else:
+            count = spec.workers or default_workers(tasks)
+            options |= {"threads_per_worker": 1, "n_workers": count}
+            stack.enter_context(_forked_workers())
+
+        def start() -> Any:
+            given = options | spec.options
+            cluster = _cuda_cluster(given) if device == "cuda" else LocalCluster(**given)
+            stack.callback(_stop, cluster)
+            load_bokeh_on_first_visit(cluster.scheduler)
+            return cluster
+
+        # Dask cannot stop a cluster that is half started, so an interrupt waits for this thread.
+        with warnings.catch_warnings(), ThreadPoolExecutor(1) as pool:
             warnings.filterwarnings("ignore", r"Port \d+ is already in use")
-            if device == "cuda":
-                count = spec.workers or gpu_count()
-                options |= {"threads_per_worker": GPU_WORKER_THREADS, "n_workers": count}
-                cluster = _cuda_cluster(options | spec.options)
-            else:
-                count = spec.workers or default_workers(tasks)
-                stack.enter_context(_forked_workers())
-                # Workers come after, so that an interrupt finds a cluster to stop.
-                options |= {"threads_per_worker": 1, "n_workers": 0}
-                cluster = LocalCluster(**options | spec.options)
-        stack.callback(_stop, cluster)
-        load_bokeh_on_first_visit(cluster.scheduler)
-        cluster.sync(_start_workers, cluster, count)
+            cluster = pool.submit(start).result()
         yield cluster, count
 
 
@@ -88,13 +94,6 @@ def _forked_workers() -> Iterator[None]:
     distributed.utils._forkserver_preload_set = True
     with fork_server() as how, dask.config.set({"distributed.worker.multiprocessing-method": how}):
         yield
-
-
-async def _start_workers(cluster: Any, count: int) -> None:
-    """Unlike `scale`, this raises what keeps a worker from starting."""
-    while len(cluster.worker_spec) < count:
-        cluster.worker_spec.update(cluster.new_worker_spec())
-    await cluster
 
 
 def _cuda_cluster(options: dict[str, Any]) -> Any:

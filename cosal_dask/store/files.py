@@ -206,4 +206,5 @@ class RemoteFiles(Files):
 def _is_lasting(error: Exception) -> bool:
     kind = type(error).__name__
     bad_range = "range is not satisfiable" in str(error)
-    return isinstance(error, PermissionError) or "Credentials" in kind or bad_range
+    is_ours = "Credentials" in kind or "Validation" in kind
+    return isinstance(error, PermissionError) or is_ours or bad_range

@@ -104,7 +104,8 @@ def _outcome(summary: "Summary") -> str:
     line += f", {summary.images_skipped:,} skipped; {summary.seconds:.1f} s"
     if summary.images:
         workers = _count(summary.workers, f"{summary.device} worker")
-        line += f", {summary.images_per_second:,.0f} images/s on {workers}"
+        rate = summary.images_per_second
+        line += f", {rate:,.{int(rate < 10)}f} images/s on {workers}"
     return line
 
 

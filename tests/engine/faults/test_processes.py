@@ -97,6 +97,17 @@ def test_a_stopped_driver_leaves_no_process(held_up, store, sabotaged, client, u
     assert_same(store, undisturbed(held_up))
 
 
+def test_a_driver_stopped_while_its_workers_start(photos, store, sabotaged):
+    (sabotaged.folder / "slow.py").write_text("open('waits.png', 'w').close()")
+    (sabotaged.folder / "local.yaml").write_text("workers: 1\noptions: {preload: [slow.py]}")
+    driver = sabotaged.run(photos, store, "--cluster", "local.yaml")
+    worker = sabotaged.waiting_process()
+    driver.terminate()
+    sabotaged.go()
+    assert driver.communicate()[1] == "cosal: interrupted\n"
+    wait_for(lambda: has_ended(worker))
+
+
 LOSE_THE_GPU_ONCE = """
 from pathlib import Path
 from cosal_dask.analysis import Analyser

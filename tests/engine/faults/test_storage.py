@@ -190,3 +190,6 @@ def test_a_url_keeps_its_secret(photos, store, client, s3_bucket, capfd, caplog)
     ]
     assert "dummy-key" in signed[0]
     assert not re.search("dummy-|Signature", str(said))
+    with pytest.raises(cd.CosalError) as refusal:
+        run(photos, s3_bucket.replace("//", "//dummy-key:dummy-secret@"), client)
+    assert "dummy-" not in str(refusal.value)

@@ -7,6 +7,7 @@ SHARED holds data/. Linux only.
 """
 
 import argparse
+import json
 import tempfile
 import time
 from collections import defaultdict
@@ -18,7 +19,7 @@ import torch
 from harness import icoseg, link_groups, timed_run
 from PIL import Image
 from sklearn.metrics import roc_auc_score
-from transformers import AutoModel
+from transformers import AutoConfig, AutoModel
 
 import cosal_dask as cd
 from cosal_dask.evaluation import evaluate
@@ -180,8 +181,10 @@ def speed(options):
 
 
 def scale(options):
-    """A backbone sees a few images at a time. One layer of it shows the cost of all the rest."""
-    model = AutoModel.from_pretrained(model_folder(options.model), num_hidden_layers=1)
+    """A backbone sees a few images at a time. One untrained layer shows what all else costs."""
+    config = json.loads((model_folder(options.model) / "config.json").read_text())
+    config |= {"num_hidden_layers": 1, "out_features": None, "out_indices": None}
+    model = AutoModel.from_config(AutoConfig.for_model(**config))
     model.save_pretrained(options.scratch / "shallow")
     for size in (1000, 10_000):
         source = link_groups(icoseg(options.shared)[0], options.scratch / str(size), [size])

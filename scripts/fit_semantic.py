@@ -110,6 +110,7 @@ def fit_refiner(images, masks, coarse):
 
 def save(model, path):
     save_file({name: x.half().contiguous() for name, x in model.state_dict().items()}, path)
+    path.chmod(0o644)  # workers may run as another user
 
 
 def main():

@@ -57,7 +57,14 @@ def test_the_group_picks_the_object(scenes):
         places[name][56:168, columns] = mask
         both[places[name]] = image[mask]
     for name, place in places.items():
-        assert iou(detect([both, scenes[name][0][3]]).masks[0], place) > 0.7
+        found = detect([both, scenes[name][0][3]]).maps[0]
+        rival = (places["dahlia"] | places["espresso"]) & ~place
+        assert found[place].mean() > max(0.9, found[rival].mean() + 0.25)
+
+
+def test_an_object_of_unlike_parts_stays_whole(scenes):
+    images, truth = (stack[[0, 4, 5]] for stack in scenes["badge"])
+    assert np.array(detect(images).masks)[truth].mean() > 0.95
 
 
 def test_colour_does_not_decide(scenes):

@@ -13,6 +13,9 @@ from cosal_dask.saliency.semantic.head import as_patches
 ROUNDS = 6
 SEED_SOFTNESS = 3  # divides the per-image logits, so that a doubtful object can still be chosen
 OWN_VOTE = 0.1  # of an image in its own consensus; it decides only where there is no other
+DROPPED = 0.7  # an object's rest is what scores under this share of the group's mean
+SAME = 0.82  # if it has this likeness to the others' rests
+REST_SHARE = 0.6  # it gets this share of the image's vote
 DISCOUNT = 3  # on the vote of a reference that looks like the image anyway
 BACKGROUND_WEIGHT = 0.4
 USUAL_SHARE = 0.5  # an image lacks the object below this share of the group's usual likeness
@@ -64,6 +67,10 @@ def find_consensus(patches: Patches, objectness: Tensor, groups: Groups) -> Cons
         objects = patches.pool(seeds * (10 * (agreement - 1)).sigmoid())
 
     present = presence(objects, groups)
+    # The rounds home in on an object's most telling part. What they drop may be shared as well.
+    sure = as_patches(objectness.sigmoid(), patches.tokens) ** 4
+    rest = patches.pool(sure * (10 * (DROPPED - agreement)).sigmoid())
+    objects = objects.lerp(rest, REST_SHARE * (30 * (likeness(rest, groups) - SAME)).sigmoid())
     background = groups.mean(patches.pool(1 - seeds))
     detector = common_object(objects, everything, present, groups) - BACKGROUND_WEIGHT * background
     scores = patches.project(detector) - inner(background, detector)
@@ -71,13 +78,17 @@ def find_consensus(patches: Patches, objectness: Tensor, groups: Groups) -> Cons
     return Consensus(scores, torch.minimum(present, 2 * peak.sigmoid()), peak)
 
 
+def likeness(vectors: Tensor, groups: Groups) -> Tensor:
+    """The cosine (n, 1) between each image's vector and the sum of the others'."""
+    return functional.cosine_similarity(vectors, groups.total(vectors, groups.others))[:, None]
+
+
 def presence(objects: Tensor, groups: Groups) -> Tensor:
     """From how like the others' objects each image's is. An image with no others scores 1."""
-    others = groups.total(objects, groups.others)
-    likeness = functional.cosine_similarity(objects, others)[:, None]
-    weights = likeness.clamp(min=1e-3)  # so that strangers hardly lower what is usual
-    usual = groups.mean(weights * likeness) / groups.mean(weights).clamp(min=1e-3)
-    present = (6 * (likeness / (USUAL_SHARE * usual).clamp(min=CHANCE) - 1)).sigmoid()
+    alike = likeness(objects, groups)
+    weights = alike.clamp(min=1e-3)  # so that strangers hardly lower what is usual
+    usual = groups.mean(weights * alike) / groups.mean(weights).clamp(min=1e-3)
+    present = (6 * (alike / (USUAL_SHARE * usual).clamp(min=CHANCE) - 1)).sigmoid()
     return torch.where(groups.others.sum(1, True) > 0, present, 1)
 
 

@@ -22,7 +22,7 @@ class Groups:
     @classmethod
     def of(cls, batch: Batch, is_blank: Tensor) -> Self:
         ranks, counts = np.arange(batch.references.max()), batch.references[batch.group, None]
-        rows = batch.starts[batch.group, None] + ranks % counts
+        rows = np.asarray(batch.starts[batch.group, None] + ranks % counts, np.int64)
         # In a huge group, an image may stand in its chunk and among the references.
         keys = batch.keys if isinstance(batch.keys, np.ndarray) else np.arange(len(rows))
         slots, filled, other = (

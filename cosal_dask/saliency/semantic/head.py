@@ -18,7 +18,7 @@ SAME_MODEL = 0.9999  # the cosine between signatures
 def as_grid(patches: Tensor) -> Tensor:
     """From (n, p, c) to (n, c, side, side)."""
     side = math.isqrt(patches.shape[1])
-    return patches.unflatten(1, (side, side)).permute(0, 3, 1, 2)
+    return patches.reshape(len(patches), side, side, -1).permute(0, 3, 1, 2)
 
 
 def as_patches(planes: Tensor, patches: Tensor) -> Tensor:

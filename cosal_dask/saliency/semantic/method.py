@@ -6,6 +6,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional
+from torch.utils.dlpack import from_dlpack
 
 from cosal_dask.kernels import Array, Device
 from cosal_dask.saliency.batch import Batch
@@ -49,12 +50,12 @@ class Semantic:
     def __call__(self, batch: Batch) -> Layers:
         runtime, share = self.runtime, batch.backend.xp.from_dlpack
         with runtime.guard():
-            images = torch.from_dlpack(batch.images)
+            images = from_dlpack(batch.images)
             encoded, maps, presence, inside = self.find(images, batch)
 
         def redraw(rows: Array, logits: Array) -> Array:
             with runtime.guard():
-                chosen, coarse = torch.from_dlpack(rows), torch.from_dlpack(logits)[:, None]
+                chosen, coarse = from_dlpack(rows), from_dlpack(logits)[:, None]
                 new, inside[chosen] = runtime.in_slabs(
                     self._draw, images[chosen], encoded.patches[chosen], coarse
                 )

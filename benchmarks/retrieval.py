@@ -9,6 +9,7 @@ import argparse
 import hashlib
 import shutil
 import tempfile
+from bisect import bisect_left
 from collections import defaultdict
 from pathlib import Path
 
@@ -45,6 +46,12 @@ def mean_average_precision(rankings, labels):
 
 def by_distance(matrix):
     return dict(enumerate(np.argsort(matrix, axis=1, kind="stable").tolist()))
+
+
+def led_by(store, found, ranking):
+    """The images `found`, then the rest of `ranking`."""
+    ids = store.ids
+    return list(dict.fromkeys([*(bisect_left(ids, id) for id, _ in found), *ranking]))
 
 
 def baseline(store, folder):
@@ -95,23 +102,24 @@ def baseline_rows(store, folder):
     yield "+ query expansion", by_distance(query_expansion(features, distance, matrix))
     yield "+ k-reciprocal (20, 6)", by_distance(k_reciprocal(matrix, 20, 6))
     yield "+ k-reciprocal (6, 3)", by_distance(k_reciprocal(matrix, 6, 3))
+    ids, reranked = store.ids, {}
+    for query, ranking in by_distance(matrix).items():
+        found = cd.rerank(store, ids[query], [ids[i] for i in ranking if i != query][:100])
+        reranked[query] = led_by(store, found, ranking)
+    yield "+ rerank of its top 100", reranked
 
 
 def our_rows(store, folder, searches):
     ids, location = store.ids, store.files.location
-    number = {id: i for i, id in enumerate(ids)}
     cd.update_distances(location, dense=True, metric="chi2", progress=False)
     yield "Eq. 12 as printed", by_distance(store.dense_distances())
     cd.update_distances(location, len(ids), dense=True, progress=False)
     yield "Default distance", (plain := by_distance(store.dense_distances()))
 
-    def led_by(found, ranking):
-        return list(dict.fromkeys([*(number[id] for id, _ in found), *ranking]))
-
     store.refresh()
-    top = {i: led_by(store.neighbours(id, 100), plain[i]) for i, id in enumerate(ids)}
+    top = {i: led_by(store, store.neighbours(id, 100), plain[i]) for i, id in enumerate(ids)}
     yield "neighbours(id, 100), then the rest", top
-    every = {i: led_by(store.neighbours(id, len(ids)), []) for i, id in enumerate(ids)}
+    every = {i: led_by(store, store.neighbours(id, len(ids)), []) for i, id in enumerate(ids)}
     yield "neighbours(id, all)", every
     if searches:
         sample = range(searches)  # names are hashes, so these are drawn at random
@@ -119,7 +127,7 @@ def our_rows(store, folder, searches):
         for metric in (None, "chi2"):
             hits = (cd.search_store(store, folder / ids[i], 50, metric=metric) for i in sample)
             found = [[(hit.id, hit.distance) for hit in some] for some in hits]
-            rankings = {i: led_by(found[i], top[i]) for i in sample}
+            rankings = {i: led_by(store, found[i], top[i]) for i in sample}
             yield f"search, metric {metric}, {searches} queries", rankings
 
 
@@ -165,7 +173,8 @@ def main():
         # Of the mean error, and as the mean of each set's share.
         left = 1 - np.array(values)
         removed = f"{1 - left.sum() / errors.sum():.0%}, {1 - np.mean(left / errors):.0%}"
-        print(f"| {row} | {cells} | {'' if 'queries' in row or 'Groups' in row else removed} |")
+        is_comparable = left.sum() < errors.sum() and "queries" not in row and "Groups" not in row
+        print(f"| {row} | {cells} | {removed if is_comparable else ''} |")
 
 
 if __name__ == "__main__":

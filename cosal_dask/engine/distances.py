@@ -239,7 +239,8 @@ def _update_dense(
     summary.dense = "unchanged"
     if not (rebuild or callable(metric)) and wanted.items() <= shelf.record().items():
         return
-    crew.expect(summary.images**2 * _PAIR_SECONDS * (1 if metric is None else 4))
+    slowness = 1 if metric is None else 3 if metric == "chi2" else 500 if callable(metric) else 25
+    crew.expect(summary.images**2 * _PAIR_SECONDS * slowness)
     with shelf.draft("matrix") as folder:
         draft = dense_format.DenseDraft(folder, measure_for(metric)[0])
         starts = range(0, draft.create(files, index), dense_format.BLOCK_ROWS)

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -157,7 +158,8 @@ class Analyser:
         for unit, start in zip(units, batch.starts, strict=False):
             if unit.clip and self.settings.method in ("fused", "semantic"):
                 follow_object(self.backend, unit.images, unit.clip, found, start)
-        masks = segment(self.backend, batch.images, found.maps, self.settings.smoothness)
+        cut = partial(segment, self.backend, smoothness=self.settings.smoothness)
+        masks = self.backend.in_slabs(cut, 16 * self.settings.side**2, batch.images, found.maps)
         if self.settings.method == "semantic":
             masks &= (found.presence >= 0.5)[:, None, None]
         return {

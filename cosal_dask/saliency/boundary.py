@@ -10,7 +10,7 @@ from cosal_dask.kernels import Array, Backend
 from cosal_dask.saliency.scaling import stretch
 from cosal_dask.saliency.superpixels import COUNT, Superpixels, squared_distances
 
-CHANNEL_WEIGHTS = np.float32([0.7, 1, 1, 1])  # shading matters less than hue and texture
+CHANNEL_WEIGHTS = np.array([0.7, 1, 1, 1], np.float32)  # shading matters less than hue and texture
 NOISE = 1.0  # colour steps this small cost a path nothing
 COLOUR_SIGMA = 10.0
 CONTRAST_SIGMA = 0.4  # reach of contrast, as a share of the side

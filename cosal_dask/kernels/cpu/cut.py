@@ -30,7 +30,7 @@ def contrast_weights(images: Array, weights: Array) -> None:
         steps, total = weights[i].ravel(), np.int64(0)
         for p in range(len(steps)):
             total += np.int32(steps[p])
-        beta = f32((2 * count - height - width) / (2 * max(total, 1)))
+        beta = f32((2 * count - height - width) / (2 * max(int(total), 1)))
         for p in range(len(steps)):
             steps[p] = exp2(-LOG2_E * beta * steps[p])
         weights[i, 0, :, -1] = weights[i, 1, -1] = 0

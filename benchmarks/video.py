@@ -128,8 +128,9 @@ def long_video(scratch, count):
     if not video.exists():
         encode(video, camera_trap(count), "ultrafast")
     run = timed_run(video, "fused", watch_memory=True)
-    overlay = [*COSAL, "export", store, scratch / "out", "--what", "overlay"]
-    for name, done in {"run": run, "overlay": timed(overlay, watch_memory=True)}.items():
+    overlay = timed([*COSAL, "export", store, scratch / "out", "--what", "overlay"], None, True)
+    learn = timed([*COSAL, "learn", store, scratch / "model.json"], None, True)
+    for name, done in {"run": run, "overlay": overlay, "learn": learn}.items():
         megabytes = done.peak_bytes / 2**20
         print(f"{count} frames, {name}: {done.seconds:.1f} s, largest process {megabytes:.0f} MB")
     frames, opened = range(0, count, 1 + count // 1000), cd.open_store(store)

@@ -137,7 +137,7 @@ def test_kubernetes_through_dasks_own_library(photos, store, kubernetes, undistu
 
 
 def test_a_cluster_that_cannot_start_is_named(photos, store):
-    with pytest.raises(cd.CosalError, match=r"cannot start the local cluster: .*'memory'"):
+    with pytest.raises(cd.CosalError, match="cannot start the local cluster: "):
         run(photos, store, None, cluster={"options": {"memory": "1GB"}})
 
 

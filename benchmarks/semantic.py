@@ -11,10 +11,13 @@ import json
 import tempfile
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from itertools import permutations
 from pathlib import Path
 
 import numpy as np
+import psutil
 import torch
 from harness import icoseg, link_groups, timed_run
 from PIL import Image
@@ -188,10 +191,17 @@ def scale(options):
     model.save_pretrained(options.scratch / "shallow")
     for size in (1000, 10_000):
         source = link_groups(icoseg(options.shared)[0], options.scratch / str(size), [size])
-        job = timed_job(options, source, options.scratch / "shallow", watch_memory=True)
+        seconds = {}
+        with ThreadPoolExecutor() as pool:
+            shallow = options.scratch / "shallow"
+            running = pool.submit(timed_job, options, source, shallow, watch_memory=True)
+            while not wait([running], timeout=1).done:
+                for child in psutil.Process().children(recursive=True):
+                    with suppress(psutil.Error):
+                        seconds[child.pid] = sum(child.cpu_times()[:2])
         print(
-            f"a group of {size:,}: {1000 / job.summary['images_per_second']:.1f} ms an image, "
-            f"largest process {job.peak_bytes / 1e6:.0f} MB"
+            f"a group of {size:,}: {1000 * max(seconds.values()) / size:.0f} CPU-ms an image, "
+            f"largest process {running.result().peak_bytes / 1e6:.0f} MB"
         )
 
 

@@ -28,7 +28,7 @@ def encode(path, frames, preset="veryfast"):
         stream = container.add_stream("libx264", RATE, options={"preset": preset})
         for pixels in frames:
             if not stream.codec_context.is_open:
-                stream.height, stream.width = pixels.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = pixels.shape[:2]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "bgr24")))
         container.mux(stream.encode())
 

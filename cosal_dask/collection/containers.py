@@ -75,23 +75,20 @@ class Container:
         with ExitStack() as stack:
             file = stack.enter_context(_open_file(location))
             self._av = stack.enter_context(
-                av.open(
-                    file,
-                    "r",
-                    container_options={"format_whitelist": _FORMATS},
-                    metadata_errors="replace",
-                )
+                av.open(file, "r", container_options={"format_whitelist": _FORMATS})
             )
             streams = self._av.streams.video
             films = [s for s in streams if not s.disposition & s.disposition.attached_pic]
             if not films:
                 raise UndecodableError("holds no video")
             self._stream = films[0]
-            if self._stream.codec_context is None:
+            decoder = self._stream.codec_context
+            if decoder is None:
                 raise UndecodableError("FFmpeg has no decoder for this video")
-            check_size(self._stream.height, self._stream.width)
-            self._stream.codec_context.thread_count = 1
-            self.pixel_aspect = self._stream.sample_aspect_ratio or Fraction(1)
+            check_size(decoder.height, decoder.width)
+            decoder.thread_count = 1
+            aspect = self._stream.sample_aspect_ratio or Fraction(1)
+            self.pixel_aspect = Fraction(aspect.numerator, aspect.denominator)
             self.comment = self._av.metadata.get("comment", "")
             self._closing = stack.pop_all()
 

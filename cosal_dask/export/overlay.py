@@ -62,11 +62,11 @@ def write_video(path: Path, frames: Iterable[tuple[Pixels, float | None]]) -> No
     with outputs.replacing(path) as file, av.open(file, "w", format="mp4") as container:
         container.metadata["comment"] = outputs.VIDEO_SIGNATURE
         stream = container.add_stream("libx264", FRAME_RATE, {"preset": "veryfast", "crf": "20"})
-        height, width = first[0].shape[:2]
+        encoder, (height, width) = stream.codec_context, first[0].shape[:2]
         # The form of H.264 that every player reads has even sides.
-        stream.height, stream.width = height + height % 2, width + width % 2
-        stream.time_base = stream.codec_context.time_base = _TICK
-        stream.codec_context.colorspace = _BT601
+        encoder.height, encoder.width = height + height % 2, width + width % 2
+        stream.time_base = encoder.time_base = _TICK
+        encoder.colorspace = _BT601
         last = -1 / FRAME_RATE
         for pixels, second in itertools.chain([first], frames):
             if pixels.shape[:2] != (height, width):

@@ -188,3 +188,13 @@ def test_videos_on_object_storage(tmp_path, s3_bucket):  # noqa: F811
 def test_names_give_an_order_only_if_they_differ_in_digits_alone(names, order):
     found = frame_numbers([Item(name, name, "") for name in names])
     assert order == (None if found is None else np.argsort(found).tolist())
+
+
+def test_a_title_that_is_not_utf8_does_no_harm(tmp_path):
+    def name_it(stream):
+        stream.container.metadata["comment"] = stream.metadata["title"] = "cafe noir"
+
+    path = write_video(tmp_path / "a.mkv", counter(3), prepare=name_it)
+    path.write_bytes(path.read_bytes().replace(b"cafe noir", b"caf\xe9 noir"))
+    (group,) = open_source(tmp_path).groups()
+    assert len(load(group.items, 32).items) == 3

@@ -30,7 +30,7 @@ def new_claim(files: Files) -> Json:
 
 def write_record(files: Files, claim: Json, record: Json) -> None:
     identity = {name: claim[name] for name in ("run", "host", "pid", "started")}
-    attributes = {**identity, **record, "updated": time.time()}
+    attributes = {**record, **identity, "updated": time.time()}
     write_attributes(files, _folder(claim["run"]), attributes, record["state"] != "running")
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from cosal_dask.analysis import CHUNK, Analyser, Arrays, Times, content_order, s
 from cosal_dask.collection import to_working_size
 from cosal_dask.errors import UsageError
 from cosal_dask.kernels import DeviceName, choose_device
+from cosal_dask.parallel import thread_map
 from cosal_dask.resize import scale_map, scale_mask
 from cosal_dask.retrieval.distance import distance_matrix
 from cosal_dask.retrieval.printed import Metric, printed_distances
@@ -89,7 +90,7 @@ def detect(
     is_one_array = isinstance(images, np.ndarray) and images.ndim < 4 and images.shape[-1] <= 4
     if isinstance(images, str | os.PathLike) or is_one_array:
         raise UsageError("detect takes a list of images; for a folder, use run")
-    scaled = [to_working_size(image, chosen.side) for image in images]
+    scaled = list(thread_map(partial(to_working_size, side=chosen.side), images))
     if not scaled:
         raise UsageError("detect needs at least one image")
     pixels, sizes = np.stack([pixels for pixels, _ in scaled]), [size for _, size in scaled]

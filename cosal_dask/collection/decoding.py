@@ -19,6 +19,8 @@ Size = tuple[int, int]
 MAX_PIXELS = 250_000_000
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
+_PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+_RGB_PNG = b"\x08\x02"  # bit depth and colour type
 _HEIF_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")
 _ORIENTATION_TAG = 0x0112
 _UPRIGHT: dict[int, Callable[[Pixels], Pixels]] = {
@@ -44,7 +46,8 @@ def decode(data: bytes, side: int | None = None) -> tuple[Pixels, Size]:
     """The picture as a viewer shows it, scaled to `side` x `side` if given, and its own size."""
     if not data:
         raise UndecodableError("empty file")
-    pixels, (height, width), orientation = _plain_jpeg(data, side) or _any_format(data, side)
+    decoded = _plain_jpeg(data, side) or _plain_png(data) or _any_format(data, side)
+    pixels, (height, width), orientation = decoded
     if side is not None:
         pixels = shrink(pixels, side)
     if orientation not in _UPRIGHT:
@@ -108,6 +111,28 @@ def _plain_jpeg(data: bytes, side: int | None) -> tuple[Pixels, Size, int] | Non
     except (ValueError, KeyError):
         return None
     return pixels, (height, width), _orientation(_exif_segment(data))
+
+
+def _plain_png(data: bytes) -> tuple[Pixels, Size, int] | None:
+    """Opaque, upright 8-bit RGB, which OpenCV decodes a third faster than Pillow."""
+    if not (data.startswith(_PNG_START) and data.startswith(_RGB_PNG, 24)):
+        return None
+    size = int.from_bytes(data[20:24]), int.from_bytes(data[16:20])
+    check_size(*size)
+    # Only the pixels go on: libpng would print a warning for each odd piece of metadata.
+    view, start, kept = memoryview(data), 8, []
+    while (end := start + 12 + int.from_bytes(data[start : start + 4])) <= len(data):
+        kind = data[start + 4 : start + 8]
+        if kind in (b"tRNS", b"eXIf", b"acTL"):
+            return None
+        if kind in (b"IHDR", b"IDAT", b"IEND"):
+            kept.append(view[start:end])
+        if kind == b"IEND":
+            bare = np.frombuffer(b"".join([view[:8], *kept]), np.uint8)
+            pixels = cv2.imdecode(bare, cv2.IMREAD_COLOR_RGB) if max(size) < 2**19 else None
+            return None if pixels is None else (np.asarray(pixels, np.uint8), size, 1)
+        start = end
+    return None
 
 
 def _exif_segment(jpeg: bytes) -> bytes:

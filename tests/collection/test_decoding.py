@@ -227,3 +227,12 @@ def test_arrays_of_any_kind(image):
 def test_arrays_that_are_no_image_are_refused(image):
     with pytest.raises(CosalError, match="an image"):
         to_working_size(image, 32)
+
+
+def test_a_png_is_exact_and_quiet_whatever_its_metadata(capfd):
+    pixels = scene(30, 50)
+    data = encoded(Image.fromarray(pixels), "PNG", icc_profile=b"not a profile")
+    assert np.array_equal(decoding.decode(data)[0], pixels)
+    assert capfd.readouterr().err == ""
+    keyed = encoded(Image.fromarray(pixels), "PNG", transparency=tuple(pixels[0, 0].tolist()))
+    assert decoding.decode(keyed)[0][0, 0].tolist() == [255, 255, 255]

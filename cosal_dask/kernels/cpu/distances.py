@@ -45,7 +45,8 @@ def pixel_codes(images: Array, masks: Array, codes: Array) -> None:
                 total = i32(r + g + b + 30)
                 hue = _level(i32(r - g), total) * 9 + _level(i32(r + g - 2 * b), i32(2 * total))
                 colour[x] = (grey[x] >> 6) * 81 + hue
-        luma[0], luma[-1] = luma[1], luma[-2]
+        for x in range(width + 2):
+            luma[0, x], luma[-1, x] = luma[1, x], luma[-2, x]
         for y in range(height):
             above, row, below, texture = luma[y], luma[y + 1], luma[y + 2], codes[2, i, y]
             row[0], row[-1] = row[1], row[-2]

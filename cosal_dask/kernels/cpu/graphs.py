@@ -109,7 +109,8 @@ def _transpose(matrix: Array, result: Array) -> None:
             for a in range(8):
                 result[b, 8 * band + a] = rows[a, b]
     for a in range(whole, count):
-        result[:, a] = matrix[a]
+        for b in range(count):
+            result[b, a] = matrix[a, b]
 
 
 @kernel

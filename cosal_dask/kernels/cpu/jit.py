@@ -10,8 +10,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 KERNELS: dict[str, Callable[..., None]] = {}
 
+# Kernels copy in loops: assigning an array to a slice adds two seconds of compiling.
 # Serial, because Dask supplies the parallelism and Numba's thread pool is not thread-safe.
-_OPTIONS = {"nogil": True, "fastmath": True, "error_model": "numpy"}
+_OPTIONS = {"nogil": True, "fastmath": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 BLOCK = 512  # points worked on at a time, so that they stay in the first-level cache
 

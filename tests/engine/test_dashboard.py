@@ -12,11 +12,17 @@ CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
 def test_a_job_has_a_span_with_named_tasks_and_timed_stages(photos, store, client):
     run(photos, store, client)
-    spans = client.cluster.scheduler.extensions["spans"].spans_search_by_name
-    (span,) = spans[f"cosal {store}", "run 1"]
-    assert {group.prefix.name for group in span.traverse_groups()} == {"cosal-cluster"}
+    name = f"cosal {store}", "run 1"
+
+    # On the scheduler's own thread, which may be adding to the span.
+    def read_span(dask_scheduler):
+        (span,) = dask_scheduler.extensions["spans"].spans_search_by_name[name]
+        tasks = sorted({group.prefix.name for group in span.traverse_groups()})
+        return tasks, [key[2] for key in span.cumulative_worker_metrics]
+
+    assert list(client.run_on_scheduler(read_span)[0]) == ["cosal-cluster"]
     stages = {"read", "analyse", "distances", "write"}
-    wait_for(lambda: stages <= {key[2] for key in span.cumulative_worker_metrics})
+    wait_for(lambda: stages <= set(client.run_on_scheduler(read_span)[1]))
 
 
 @pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")

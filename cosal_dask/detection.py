@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from cosal_dask.analysis import CHUNK, Analyser, Arrays, Times, content_order, sample_indices
 from cosal_dask.collection import to_working_size
+from cosal_dask.collection.loading import as_rgb
 from cosal_dask.errors import UsageError
 from cosal_dask.kernels import DeviceName, choose_device
 from cosal_dask.parallel import thread_map
@@ -90,7 +91,9 @@ def detect(
     is_one_array = isinstance(images, np.ndarray) and images.ndim < 4 and images.shape[-1] <= 4
     if isinstance(images, str | os.PathLike) or is_one_array:
         raise UsageError("detect takes a list of images; for a folder, use run")
-    scaled = list(thread_map(partial(to_working_size, side=chosen.side), images))
+    # Threads work behind the iterator, which may reuse its buffer for the next image.
+    held = (i if isinstance(i, str | os.PathLike) else as_rgb(i).copy() for i in images)
+    scaled = list(thread_map(partial(to_working_size, side=chosen.side), held))
     if not scaled:
         raise UsageError("detect needs at least one image")
     pixels, sizes = np.stack([pixels for pixels, _ in scaled]), [size for _, size in scaled]

@@ -1,7 +1,8 @@
 """What the commands that work without a cluster print on stderr."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, NoReturn
 
 if TYPE_CHECKING:
@@ -35,3 +36,16 @@ def name_left_out(causes: Sequence[tuple[str, str]]) -> int:
     for id, cause in causes:
         print(one_line(f"left out {id}: {cause}"), file=sys.stderr)
     return 3 if causes else 0
+
+
+@contextmanager
+def counting(unit: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar for work that reports how much is done, and of how much."""
+    with progress_bar(None) as bar:
+        bar.unit = f" {unit}"
+
+        def show(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        yield show

@@ -18,14 +18,13 @@ import pyarrow.compute as pc
 from cosal_dask.collection import urls
 from cosal_dask.collection.folders import ROOT_GROUP, stamp_of
 from cosal_dask.collection.items import Group, Item, Source
-from cosal_dask.collection.tables import DELIMITED_SUFFIXES, Row, read_rows
+from cosal_dask.collection.tables import DELIMITED_SUFFIXES, ROUNDED_NUMBER, Row, read_rows
 from cosal_dask.collection.video import is_video, list_frames, split_frame_id
 from cosal_dask.errors import CosalError
 
 _SCHEMA = pa.schema([(name, pa.large_string()) for name in ("group", "id", "path")])
 _BATCH_ROWS = 65_536
 _STAMP_BATCH_ROWS = 512
-_ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d\d")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _DRIVE = re.compile(r"[a-zA-Z]:/")
 
@@ -97,7 +96,7 @@ class Manifest(Source):
         if bool(id) != self._has_ids:
             raise CosalError(f"row {line}: either every row has an id, or none")
         for value in (group, id):
-            if value and "E+" in value and _ROUNDED_NUMBER.fullmatch(value):
+            if value and "E+" in value and ROUNDED_NUMBER.fullmatch(value):
                 raise CosalError(
                     f"row {line}: a spreadsheet has rounded {value}; format its column as text"
                 )

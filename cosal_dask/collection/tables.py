@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import IO, Any
@@ -12,6 +13,7 @@ from cosal_dask.errors import CosalError
 COLUMNS = ("path", "group", "id")
 DELIMITED_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 MANIFEST_SUFFIXES = (*DELIMITED_SUFFIXES, ".jsonl", ".ndjson", ".parquet", ".pq")
+ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d\d")  # what a spreadsheet makes of a long id
 
 # The row's number in the file, then its path, group and id. None stands for an absent column.
 Row = tuple[int, str | None, str | None, str | None]

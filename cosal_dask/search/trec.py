@@ -17,6 +17,7 @@ import numpy as np
 
 from cosal_dask.collection import describe_error
 from cosal_dask.collection.outputs import replacing
+from cosal_dask.collection.tables import ROUNDED_NUMBER
 from cosal_dask.errors import CosalError
 from cosal_dask.retrieval.distance import Distances
 
@@ -26,7 +27,6 @@ TAG = "cosal"
 _FIELDS = "query Q0 image rank score tag"
 _SEPARATORS = "\t", None, ";", ",", "|"  # None is any run of blanks
 _SCORE_UNIT = 10**6  # trec_eval keeps scores in float32
-_ROUNDED = re.compile(r"\d[.,]\d+E\+\d\d")
 _NUMBER = re.compile(r"[-+]?\d*\.?\d+(e[-+]?\d+)?")
 _BLANK = re.compile(r"\s")
 
@@ -59,7 +59,7 @@ def _collect(rows: Iterable[tuple[str, str, float, float]]) -> Run:
         if len(set(images)) < len(images):
             names, counts = np.unique(images, return_counts=True)
             raise CosalError(f"query {query} lists {names[counts.argmax()]} more than once")
-        for name in filter(_ROUNDED.fullmatch, (query, *(id for id in images if "E+" in id))):
+        for name in filter(ROUNDED_NUMBER.fullmatch, (query, *(id for id in images if "E+" in id))):
             raise CosalError(f"a spreadsheet has rounded the id {name}; format its column as text")
         run[query] = [images[i] for i in np.lexsort(np.reshape(numbers, (-1, 2)).T).tolist()]
     return run

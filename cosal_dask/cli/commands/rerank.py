@@ -3,7 +3,7 @@
 import sys
 from argparse import ArgumentParser, Namespace
 
-from cosal_dask.cli.feedback import one_line, progress_bar
+from cosal_dask.cli.feedback import counting, one_line
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -25,13 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> int:
     from cosal_dask.search.runs import rerank_run
 
-    with progress_bar(None) as bar:
-        bar.unit = " queries"
-
-        def show(done: int, total: int) -> None:
-            bar.total = total
-            bar.update(done - bar.n)
-
+    with counting("queries") as show:
         files = arguments.store, arguments.run_file, arguments.output, arguments.queries
         done = rerank_run(*files, keep=arguments.keep, metric=arguments.metric, progress=show)
     lines = [f"Unknown image {name}: put after the known ones" for name in done.unknown_images]

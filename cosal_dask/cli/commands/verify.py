@@ -5,7 +5,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
-from cosal_dask.cli.feedback import one_line, progress_bar
+from cosal_dask.cli.feedback import counting, one_line
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -16,13 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> int:
     from cosal_dask.store.verification import verify
 
-    with progress_bar(None) as bar:
-        bar.unit = " parts"
-
-        def show(done: int, total: int) -> None:
-            bar.total = total
-            bar.update(done - bar.n)
-
+    with counting("parts") as show:
         verdict = verify(arguments.store, show)
     if arguments.json:
         print(json.dumps(asdict(verdict)))

@@ -5,9 +5,7 @@ from typing import Any
 import numpy as np
 
 from cosal_dask.kernels.backend import Array
-from cosal_dask.kernels.cpu.jit import helper, kernel
-
-i32 = np.int32
+from cosal_dask.kernels.cpu.jit import helper, i32, kernel
 
 
 @helper

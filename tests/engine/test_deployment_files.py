@@ -137,7 +137,8 @@ def test_kubernetes_through_dasks_own_library(photos, store, kubernetes, undistu
 
 
 def test_a_cluster_that_cannot_start_is_named(photos, store):
-    with pytest.raises(cd.CosalError, match="cannot start the local cluster: "):
+    cause = r"(.*'memory'|Nanny failed to start worker process)"  # Dask gives one or the other
+    with pytest.raises(cd.CosalError, match=f"cannot start the local cluster: {cause}"):
         run(photos, store, None, cluster={"options": {"memory": "1GB"}})
 
 

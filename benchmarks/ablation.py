@@ -24,12 +24,12 @@ from cosal_dask.settings import Settings
 
 
 def variants():
-    yield "`fused`", Analyser(Settings())
+    yield "`fused`", Analyser(Settings(method="fused"))
     for part in get_args(fusion.Part):
         with mock.patch.object(
             methods, "fused_saliency", partial(fusion.fused_saliency, without=[part])
         ):
-            analyser = Analyser(Settings())
+            analyser = Analyser(Settings(method="fused"))
         yield f"`fused` without {part}", analyser
     yield "`fused` without texture", Analyser(Settings(texture_weight=0))
     yield "`simrank`", Analyser(Settings(method="simrank"))

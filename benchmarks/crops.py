@@ -63,7 +63,7 @@ def main():
         for group in range(count // GROUP):
             if not (folder := source / f"{group:06}").exists():
                 write_group(folder, photos[group % len(photos)], group)
-        cd.run(source, growing, workers=arguments.workers)
+        cd.run(source, growing, "fused", workers=arguments.workers)
         link_copy(growing, arguments.folder / f"{count}.zarr")
 
 

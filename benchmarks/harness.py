@@ -28,8 +28,8 @@ class Timed:
         return json.loads(self.output)
 
 
-def timed(command, cores=None, watch_memory=False):
-    """Run a command to its end, on the first `cores` cores if given."""
+def timed(command, cores=None, watch_memory=False, folder=None):
+    """Run a command to its end, on the first `cores` cores and with `folder`'s code if given."""
     allowed = sorted(os.sched_getaffinity(0))[:cores]
     began, peak = time.perf_counter(), 0
     process = psutil.Popen(
@@ -37,6 +37,7 @@ def timed(command, cores=None, watch_memory=False):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
+        cwd=folder,
         preexec_fn=lambda: os.sched_setaffinity(0, allowed),
     )
     while True:

@@ -44,7 +44,7 @@ def prepare(data, scratch, count=None):
             for kind, file in (("images", photo), ("masks", mask)):
                 (folder / kind / group).mkdir(parents=True, exist_ok=True)
                 (folder / kind / group / file.name).symlink_to(file)
-        cosal("run", folder / "images", folder / "store.zarr")
+        cosal("run", folder / "images", folder / "store.zarr", "--method", "fused")
     return folder
 
 

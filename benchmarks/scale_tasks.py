@@ -76,7 +76,7 @@ def measure(client, scheduler, store, tasks, images):
     """CPU seconds for each task: of the driver, and of the scheduler."""
     for sizes in (dispatch.FEWEST_IMAGES, dispatch.MOST_IMAGES):
         sizes["cpu"] = images
-    job = make_job(source="/photos", store=store, device="cpu")
+    job = make_job(source="/photos", store=store, method="fused", device="cpu")
     summary = Summary(job.source, job.store, "fused", run=1)
     writer = StoreWriter(open_files(store), Recipe.of(job.settings, "folder", ""), job.source)
     before = []

@@ -1,38 +1,33 @@
-"""The semantic method: accuracy, absent objects, speed beside the bare backbone, huge groups.
+"""The semantic method: accuracy, absent objects, sizes, precisions, speed and huge groups.
 
-    python benchmarks/semantic.py SHARED [--only accuracy alone choice absent speed scale]
+    python benchmarks/semantic.py SHARED [--only PART ...] [--baseline CHECKOUT]
                                   [--device cuda] [--model NAME] [--sets icoseg msrc voc]
 
-SHARED holds data/. Linux only.
+SHARED holds data/. CHECKOUT is another version of this repository, to time beside it. Linux only.
 """
 
 import argparse
-import json
+import statistics
 import tempfile
-import time
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
 from itertools import permutations
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
-import psutil
-import torch
-from harness import icoseg, link_groups, timed_run
+from harness import COSAL, icoseg, link_groups, timed, timed_run
 from PIL import Image
 from sklearn.metrics import roc_auc_score
-from transformers import AutoConfig, AutoModel
 
 import cosal_dask as cd
+from cosal_dask.analysis import Analyser
+from cosal_dask.collection import to_working_size
 from cosal_dask.evaluation import evaluate
-from cosal_dask.saliency.semantic.files import model_folder
-from cosal_dask.saliency.semantic.runtime import Runtime
+from cosal_dask.saliency.semantic import runtime
 from cosal_dask.settings import Settings
 
 GPU_COPIES = 160  # of iCoseg: just over 100,000 images
-BARE_SECONDS = 5
-BARE_BATCHES = {"cpu": (4, 16), "cuda": (128, 512)}
+SIZES = (112, 168, 224, 336, 448)
 
 
 def run(options, source, method="semantic", **more):
@@ -140,81 +135,96 @@ def absent(options):
             )
 
 
-def bare_rate(options):
-    """The model alone at its best batch size, in the job's precision, on pixels that are ready."""
-    runtime = Runtime(options.device)
-    model = AutoModel.from_pretrained(model_folder(options.model))
-    model.to(runtime.device, runtime.precision)
-    rates, side = [], Settings(method="semantic").side
-    for size in BARE_BATCHES[options.device]:
-        pixels = torch.randn(size, 3, side, side).to(runtime.device, runtime.precision)
-        ends = []
-        while len(ends) < 2 or ends[-1] - ends[0] < BARE_SECONDS:
-            with torch.inference_mode():
-                model(pixels).last_hidden_state[0, 0, 0].item()  # which waits for a GPU
-            ends.append(time.perf_counter())
-        rates.append(size * (len(ends) - 1) / (ends[-1] - ends[0]))
-    del model, pixels
-    torch.cuda.empty_cache()
-    return max(rates)
+def sizes(options):
+    for size in SIZES:
+        figures, seconds, images = [], 0, 0
+        for name in options.sets:
+            store = run(options, options.data / name / "images", size=size)
+            record = cd.open_store(store).runs()[-1]
+            seconds += sum(record["stage_seconds"].values()) - record["stage_seconds"]["start"]
+            images += record["images"]
+            figures.append(f"{name} {scores(store, options.data / name / 'masks')['max_f']:.3f}")
+        print(f"size {size}: {images / seconds:.1f} images/s a worker; max-F {', '.join(figures)}")
 
 
-def timed_job(options, source, model, **more):
-    flags = "--device", options.device, "--workers", 1, "--set", f"model={model}"
-    cores = 1 if options.device == "cpu" else None
+def precision(options):
+    """Eight bits against float32, on up to eight images of each group. It needs PyTorch."""
+    settings, gaps = Settings(model=options.model), defaultdict(list)
+    with mock.patch.object(runtime, "EXPORTED", {}):
+        exact = Analyser(settings)
+    for name in options.sets:
+        groups = [
+            np.stack([to_working_size(photo, settings.side)[0] for photo in photos[:8]])
+            for photos in groups_of(options.data / name).values()
+        ]
+        for a, b in zip(Analyser(settings).analyse(groups), exact.analyse(groups), strict=True):
+            gaps["maps"] += list(abs(a["maps"] / 255 - b["maps"] / 255).mean((1, 2)))
+            gaps["masks"] += list((a["masks"] != b["masks"]).mean((1, 2)))
+            gaps["presence"] += list(abs(a["presence"] - b["presence"]))
+            gaps["1 - cosine"] += list(1 - (a["token"].astype(float) * b["token"]).sum(1))
+    for name, values in gaps.items():
+        print(
+            f"{name}: {np.mean(values):.4f} on average, 95% under {np.quantile(values, 0.95):.4f}"
+        )
+
+
+def timed_job(options, source, workers=1, **more):
+    flags = "--device", options.device, "--workers", workers, "--set", f"model={options.model}"
+    cores = workers if options.device == "cpu" else None
     return timed_run(source, "semantic", *flags, cores=cores, **more)
 
 
 def speed(options):
-    photos, sizes = icoseg(options.shared)
+    photos, groups = icoseg(options.shared)
     copies = GPU_COPIES if options.device == "cuda" else 1
-    source = link_groups(photos, options.scratch / "copies", sizes * copies)
-    torch.set_num_threads(1)
-    before, job, after = (
-        bare_rate(options),
-        timed_job(options, source, options.model),
-        bare_rate(options),
-    )
-    bare, whole = (before + after) / 2, copies * len(photos) / job.seconds
-    steady = job.summary["images_per_second"]
-    print(f"bare backbone: {before:.1f} images/s before the job and {after:.1f} after")
-    print(f"whole command: {whole:.1f} images/s, {whole / bare:.0%} of that")
-    print(f"start-up apart: {steady:.1f} images/s, {steady / bare:.0%}")
-    print("seconds in each stage:", job.summary["stage_seconds"])
+    source = link_groups(photos, options.scratch / "copies", groups * copies)
+    cd.detect(photos[:1], model=options.model)  # prepares the model, if that is not done
+    one = timed_job(options, source, watch_memory=True)
+    print(f"whole command: {copies * len(photos) / one.seconds:.1f} images/s")
+    print(f"largest process: {one.peak_bytes / 1e6:.0f} MB; stages:", one.summary["stage_seconds"])
+    if options.baseline:
+        other = timed_job(options, source, folder=options.baseline)
+        rate = copies * len(photos) / other.seconds
+        print(f"baseline: {rate:.1f} images/s; this is {other.seconds / one.seconds:.2f} times it")
+    if options.device == "cpu":
+        first, both = (
+            job.summary["images_per_second"] for job in (one, timed_job(options, source, 2))
+        )
+        print(f"one worker {first} images/s, two {both}: {both / first:.2f} times, start-up apart")
+
+
+def start(options):
+    """Small jobs at their defaults, on all cores: the median of five."""
+    photos = icoseg(options.shared)[0]
+    source = link_groups(photos, options.scratch / "ten", [10])
+    search = [*COSAL, "search", source.with_suffix(".zarr"), photos[11]]
+    for name, step in (
+        ("ten photos", lambda: timed_run(source, "semantic")),
+        ("cosal search", lambda: timed(search)),
+    ):
+        print(f"{name}: {statistics.median(step().seconds for _ in range(5)):.2f} s")
 
 
 def scale(options):
-    """A backbone sees a few images at a time. One untrained layer shows what all else costs."""
-    config = json.loads((model_folder(options.model) / "config.json").read_text())
-    config |= {"num_hidden_layers": 1, "out_features": None, "out_indices": None}
-    model = AutoModel.from_config(AutoConfig.for_model(**config))
-    model.save_pretrained(options.scratch / "shallow")
     for size in (1000, 10_000):
         source = link_groups(icoseg(options.shared)[0], options.scratch / str(size), [size])
-        seconds = {}
-        with ThreadPoolExecutor() as pool:
-            shallow = options.scratch / "shallow"
-            running = pool.submit(timed_job, options, source, shallow, watch_memory=True)
-            while not wait([running], timeout=1).done:
-                for child in psutil.Process().children(recursive=True):
-                    with suppress(psutil.Error):
-                        seconds[child.pid] = sum(child.cpu_times()[:2])
-        print(
-            f"a group of {size:,}: {1000 * max(seconds.values()) / size:.0f} CPU-ms an image, "
-            f"largest process {running.result().peak_bytes / 1e6:.0f} MB"
-        )
+        job = timed_job(options, source, watch_memory=True)
+        rate, memory = job.summary["images_per_second"], job.peak_bytes / 1e6
+        print(f"a group of {size:,}: {rate} images/s, largest process {memory:.0f} MB")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (accuracy, alone, choice, absent, speed, scale)}
+    steps = accuracy, alone, choice, absent, sizes, precision, speed, start, scale
+    parts = {part.__name__: part for part in steps}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shared", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--baseline", type=Path)
     parser.add_argument("--sets", nargs="+", default=["icoseg", "msrc", "voc"])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--model", default=Settings().model)
     options = parser.parse_args()
-    options.data = options.shared / "data"
+    options.data = options.shared.resolve() / "data"
     for name in options.only:
         with tempfile.TemporaryDirectory() as scratch:
             options.scratch = Path(scratch)

@@ -60,7 +60,7 @@ def latency(shared, scratch):
     photos, _ = icoseg(shared)
 
     def detect_pair():
-        result = cd.detect(photos[:2])
+        result = cd.detect(photos[:2], "fused")
         return result.maps, result.masks, result.distances
 
     seconds = median(timeit.repeat(detect_pair, number=1, repeat=31))
@@ -76,7 +76,7 @@ if __name__ == "__main__":
     parser.add_argument("shared", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     arguments = parser.parse_args()
-    cd.detect(icoseg(arguments.shared)[0][:2])  # compiles the kernels, if they are not cached
+    cd.detect(icoseg(arguments.shared)[0][:2], "fused")  # compiles the kernels if need be
     for name in arguments.only:
         with tempfile.TemporaryDirectory() as scratch:
             parts[name](arguments.shared, Path(scratch))

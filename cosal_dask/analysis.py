@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosal_dask.collection import Item, frame_numbers
-from cosal_dask.kernels import Array, Backend, Device, load_backend
+from cosal_dask.errors import CosalError
+from cosal_dask.kernels import Array, Backend, Device, DeviceName, choose_device, load_backend
 from cosal_dask.retrieval.descriptors import describe
 from cosal_dask.saliency.batch import Batch
 from cosal_dask.saliency.methods import load_method
@@ -31,13 +32,29 @@ SAMPLE = 48  # the most images that a group's model is fitted on
 BYTES_PER_PIXEL = 48  # peak working memory, apart from what the methods do in slabs
 
 
-def check_available(settings: Settings) -> str:
+def check_available(settings: Settings, device: Device = "cpu") -> str:
     """Name the weights that the method would load, or raise `CosalError` if it could not start."""
     if settings.method != "semantic":
         return ""
-    from cosal_dask.saliency import semantic
+    from cosal_dask.saliency.semantic.model import open_model
+    from cosal_dask.saliency.semantic.runtime import check_runtime
 
-    return semantic.check_available(settings)
+    model = open_model(settings.model)
+    check_runtime(model, device)
+    return model.digest
+
+
+def device_for(settings: Settings, name: DeviceName, images: int | None = None) -> Device:
+    """`choose_device`, where "auto" takes only a GPU that the method can use."""
+    device = choose_device(name, images and images * settings.effort)
+    try:
+        if device == "cuda":
+            check_available(settings, device)
+    except CosalError:
+        if name == "cuda":
+            raise
+        return "cpu"
+    return device
 
 
 def revision_of(settings: Settings) -> str:
@@ -90,11 +107,16 @@ class Analyser:
     """Runs one method on one device. It holds the method's model, so keep one per process."""
 
     def __init__(
-        self, settings: Settings, device: Device = "cpu", *, backend: Backend | None = None
+        self,
+        settings: Settings,
+        device: Device = "cpu",
+        threads: int = 1,
+        *,
+        backend: Backend | None = None,
     ) -> None:
         self.settings = settings
         self.backend = backend or load_backend(device)
-        self._method = load_method(settings, self.backend.device)
+        self._method = load_method(settings, self.backend, threads)
         # Threads take turns on a GPU, while the others order, copy, read or write.
         self._turn = threading.Lock() if self.backend.device == "cuda" else nullcontext()
 

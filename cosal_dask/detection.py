@@ -6,14 +6,23 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.analysis import CHUNK, Analyser, Arrays, Times, content_order, sample_indices
+from cosal_dask.analysis import (
+    CHUNK,
+    Analyser,
+    Arrays,
+    Times,
+    content_order,
+    device_for,
+    sample_indices,
+)
 from cosal_dask.collection import to_working_size
 from cosal_dask.collection.loading import as_rgb
 from cosal_dask.errors import UsageError
-from cosal_dask.kernels import DeviceName, choose_device
+from cosal_dask.kernels import DeviceName
 from cosal_dask.parallel import thread_map
 from cosal_dask.resize import scale_map, scale_mask
 from cosal_dask.retrieval.distance import distance_matrix
@@ -70,7 +79,7 @@ class Result:
 
 def detect(
     images: Iterable[Any],
-    method: Method = "fused",
+    method: Method = "semantic",
     *,
     device: DeviceName = "auto",
     video: bool = False,
@@ -97,7 +106,7 @@ def detect(
     if not scaled:
         raise UsageError("detect needs at least one image")
     pixels, sizes = np.stack([pixels for pixels, _ in scaled]), [size for _, size in scaled]
-    analyser = _analyser(chosen, choose_device(device, len(pixels) * chosen.effort))
+    analyser = _analyser(chosen, device_for(chosen, device, len(pixels)), cv2.getNumberOfCPUs())
     return Result(pixels, sizes, _analyse(analyser, pixels, video))
 
 

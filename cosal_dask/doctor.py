@@ -20,7 +20,7 @@ from cosal_dask.synthetic import disc_scenes
 
 PACKAGES = (
     "cosal-dask numpy numba dask distributed zarr pillow simplejpeg opencv-python-headless av "
-    "faiss-cpu cupy-cuda12x cupy-cuda13x dask-cuda torch transformers s3fs pillow-heif"
+    "faiss-cpu cupy-cuda12x cupy-cuda13x dask-cuda onnxruntime torch s3fs pillow-heif"
 )
 KERNEL_TOLERANCE = 1e-3  # of the output's range, for one value
 LABEL_TOLERANCE = 1e-3  # the share of labels that may differ, as near ties fall either way
@@ -44,6 +44,13 @@ def versions() -> dict[str, str]:
 
 def sample_groups(side: int) -> list[NDArray[np.uint8]]:
     return [disc_scenes(count, side, seed=count)[0] for count in (1, 2, 3)]
+
+
+def prepare() -> None:
+    """Fill this host's caches, by running every method once."""
+    for method in get_args(Method):
+        settings = Settings(method=method)
+        Analyser(settings).analyse(sample_groups(settings.side))
 
 
 class Recorder(CpuBackend):
@@ -74,7 +81,7 @@ def check_methods(
     for method in methods:
         settings = Settings(method=method)
         try:
-            check_available(settings)
+            check_available(settings, backend.device)
         except CosalError:
             continue
         yield _check(f"method {method}", partial(_compare_method, backend, settings))

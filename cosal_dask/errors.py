@@ -7,3 +7,7 @@ class CosalError(Exception):
 
 class UsageError(CosalError):
     """Arguments that do not go together. The command prints it and exits 2."""
+
+
+class ModelUnavailableError(CosalError):
+    """The model is neither on this host nor within reach."""

@@ -13,12 +13,13 @@ CMD ["cosal", "--help"]
 FROM base AS cuda
 ARG EXTRAS=s3
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
-RUN pip install --no-cache-dir "/src[cuda13,${EXTRAS}]"
+RUN pip install --no-cache-dir "/src[cuda13,semantic,${EXTRAS}]"
 USER 1000
+# Fetches and prepares the model, and compiles the CPU's kernels, so that no worker has to.
+RUN cosal doctor --prepare
 
 FROM base AS cpu
 ARG EXTRAS=s3
 RUN pip install --no-cache-dir "/src[${EXTRAS}]"
 USER 1000
-# Compiles the kernels now, so that no worker has to.
-RUN cosal demo /tmp/demo && rm -r /tmp/demo
+RUN cosal doctor --prepare

@@ -6,12 +6,13 @@ import cv2
 import numpy as np
 
 SIDE = 224
+MOST_PHOTOS = 1200  # of one set
 
 
 def read_photos(folder):
-    """Each photo of `folder`/images with its mask as a fourth channel."""
-    photos = []
-    for path in sorted(Path(folder).glob("images/*/*")):
+    """Photos from all over `folder`/images, each with its mask as a fourth channel."""
+    photos, paths = [], sorted(Path(folder).glob("images/*/*"))
+    for path in paths[:: -(-len(paths) // MOST_PHOTOS)]:
         mask = Path(folder, "masks", path.parent.name, f"{path.stem}.png")
         rgb = cv2.imread(str(path), cv2.IMREAD_COLOR_RGB)
         photos.append(np.dstack([rgb, cv2.imread(str(mask), cv2.IMREAD_GRAYSCALE)]))

@@ -30,7 +30,7 @@ def save(path, pixels):
 def known_store(source, location, piece_size=10**6):
     """Maps are the red channel, masks are what is red, distances are between mean colours."""
     files, opened = open_files(location), open_source(source)
-    recipe = Recipe.of(Settings(), "folder", "test")
+    recipe = Recipe.of(Settings(method="fused"), "folder", "test")
     writer = StoreWriter(files, recipe, opened.name)
     parts = [PartWriter(files, recipe.key)]
     for group in opened.groups():

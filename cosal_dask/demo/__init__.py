@@ -1,5 +1,6 @@
 """The whole product on a small generated collection."""
 
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from cosal_dask.collection import open_source, read_image
 from cosal_dask.collection.decoding import Pixels
 from cosal_dask.demo.scenes import write_collection
 from cosal_dask.engine import run
-from cosal_dask.errors import CosalError
+from cosal_dask.errors import CosalError, ModelUnavailableError
 from cosal_dask.evaluation.report import Report, write_report
 from cosal_dask.export import export, snap_mask
 from cosal_dask.resize import scale_map
@@ -44,7 +45,11 @@ def run_demo(folder: Path) -> Demo:
         "report": folder / "report.html",
     }
     write_collection(paths["photos"], paths["true masks"])
-    run(paths["photos"], paths["store"], overwrite=True)
+    try:
+        run(paths["photos"], paths["store"], "semantic", overwrite=True)
+    except ModelUnavailableError as error:
+        print(f"{error}\nThe demo goes on with --method fused.", file=sys.stderr)
+        run(paths["photos"], paths["store"], "fused", overwrite=True)
     store = open_store(paths["store"])
     export(store, paths["cutouts"], "cutouts")
     jpeg = cv2.imencode(".jpg", _picture(store)[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 85])[1]

@@ -10,6 +10,7 @@ from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 from cosal_dask import __version__
+from cosal_dask.analysis import device_for
 from cosal_dask.collection import Group, ListingError, Skipped
 from cosal_dask.engine.job import Job
 from cosal_dask.engine.planning import Planner
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
 # The listing gets this long, or this far, to tell a small job from a large one.
 SIZING_SECONDS = 5
 SIZING_IMAGES = 20_000
-SEMANTIC_WORKER_BYTES = 2 * 2**30
 MOST_CORES = 8  # for one CPU worker: each may hold a whole photo
 
 
@@ -45,9 +45,8 @@ class Workers:
         from cosal_dask.engine.clusters import connect
 
         if self.are_local:
-            if self._job.settings.method == "semantic":
-                fitting = max(MEMORY_LIMIT // SEMANTIC_WORKER_BYTES, 1)
-                tasks = min(tasks or fitting, fitting)
+            fitting = max(MEMORY_LIMIT // self._job.settings.worker_bytes, 1)
+            tasks = min(tasks or fitting, fitting)
             with connect(self._job.cluster, device, tasks) as client:
                 yield client
         else:
@@ -82,7 +81,7 @@ class Computation:
             if images != 0:
                 device, effort = self._job.device, images and images * self._job.settings.effort
                 if self._workers.are_local:
-                    device = choose_device(device, effort)
+                    device = device_for(self._job.settings, device, images)
                 tasks = effort and min(self._planner.works, -(-effort // FEWEST_IMAGES["cpu"]))
                 with self._workers.ready(device, tasks) as client:
                     self._dispatch(client, self._brief(client, device))
@@ -143,6 +142,7 @@ class Computation:
             self._summary.run,
             writer.recipe.key,
             job.settings,
+            writer.recipe.revision,
             job.file_timeout_seconds,
             __version__,
             (socket.gethostname(), os.getpid()),

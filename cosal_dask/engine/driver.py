@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from cosal_dask.analysis import revision_of
+from cosal_dask.analysis import device_for, revision_of
 from cosal_dask.collection import Group, Source, describe_error, open_source
 from cosal_dask.engine import follow_up
 from cosal_dask.engine.computing import Computation, Workers
@@ -14,9 +14,8 @@ from cosal_dask.engine.planning import each_alone
 from cosal_dask.engine.settling import settle
 from cosal_dask.engine.summary import Summary
 from cosal_dask.errors import CosalError, UsageError
-from cosal_dask.kernels import choose_device
 from cosal_dask.settings import Method
-from cosal_dask.store.claim import check_destination
+from cosal_dask.store.claim import check_destination, stored_recipe
 from cosal_dask.store.files import open_files
 from cosal_dask.store.log import Recipe
 from cosal_dask.store.verification import ALONE
@@ -35,7 +34,9 @@ def run(
     progress: bool = True,
     **options: Any,
 ) -> Summary:
-    """Compute the new and changed groups of `source` into `store`; `method` defaults to "fused".
+    """Compute the new and changed groups of `source` into `store`.
+
+    The method and its settings default to the store's own and, in a new store, to "semantic".
 
     It runs on `client` if one is given, and else on a cluster of its own. `options` are the keys
     of a job file (`workers=4`, `prune=True`) and the fields of `Settings` (`smoothness=1.0`).
@@ -48,15 +49,16 @@ def run(
 
 def run_job(job: Job, client: "Client | None" = None, progress: bool = True) -> Summary:
     files = open_files(job.store)
+    if stored := stored_recipe(files):
+        job = job.continuing(stored)
     source = open_source(
         job.source, [files.location], job.group_by == "folder", job.settings.frame_step
     )
     summary = Summary(source.name, files.name, job.settings.method)
-    check_destination(files)
     revision = revision_of(job.settings)
     workers = Workers(job, client)
     if job.device == "cuda" and workers.are_local:
-        choose_device(job.device)
+        device_for(job.settings, job.device)
     groups: Iterable[Group] = source.groups()
     groups = chain([next(iter(groups))], groups)  # an empty source is refused before any writing
 

@@ -12,6 +12,7 @@ from cosal_dask.engine.documents import Document, read_mapping, resolve_path, va
 from cosal_dask.errors import UsageError
 from cosal_dask.kernels import DeviceName
 from cosal_dask.settings import Settings
+from cosal_dask.store.log import Recipe
 
 PathLike = str | os.PathLike[str]
 
@@ -81,6 +82,12 @@ class Job(Document):
             raise ValueError("should be a local file whose name ends with .html")
         return name
 
+    def continuing(self, stored: Recipe) -> Self:
+        """The job for a store that exists: what it leaves open stays as the store has it."""
+        group_by = self.group_by if "group_by" in self.model_fields_set else stored.group_by
+        settings = self.settings.over(stored.settings)
+        return self.model_copy(update={"settings": settings, "group_by": group_by})
+
 
 class _JobFile(Job):
     """The keys that a file or a caller may add, which `make_job` moves to their places."""
@@ -112,7 +119,7 @@ def make_job(file: PathLike | None = None, **given: Any) -> Job:
     if given.get("distances") is True and values.get("distances"):
         del given["distances"]  # the file says how
     if isinstance(given.get("settings"), Settings):
-        given["settings"] = given["settings"].model_dump()
+        given["settings"] = given["settings"].model_dump(exclude_unset=True)
     # A file's `method` and its `settings` are one thing, which arguments amend key by key.
     settings: dict[str, Any] = {}
     for layer in (values, given):

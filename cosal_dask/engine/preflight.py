@@ -10,7 +10,7 @@ from typing import TypeVar
 from distributed import Client
 
 from cosal_dask import __version__
-from cosal_dask.analysis import check_available
+from cosal_dask.analysis import device_for
 from cosal_dask.collection import describe_error
 from cosal_dask.engine import worker
 from cosal_dask.engine.asking import ask
@@ -21,6 +21,7 @@ from cosal_dask.store.files import open_files
 from cosal_dask.store.log import read_root
 
 T = TypeVar("T")
+Check = Callable[[T, DeviceName], Device]  # raises, or gives the device that the worker can use
 
 _PACKAGE = "cosal-dask"
 _MODEL_SECONDS = 3600  # a worker may have to download the model
@@ -53,7 +54,7 @@ def check_readers(client: Client, store: str, device: DeviceName) -> Device:
 
 
 def _examine_all(
-    client: Client, device: DeviceName, check: Callable[[T], None], subject: T
+    client: Client, device: DeviceName, check: Check[T], subject: T
 ) -> tuple[Device, int]:
     check_versions(client)
     answers = ask(client, client.run, _examine, device, check, subject, seconds=_MODEL_SECONDS)
@@ -69,24 +70,25 @@ def _mismatch(version: object) -> str:
     return "" if version == __version__ else f"has {_PACKAGE} {version}, not {__version__}"
 
 
-def _examine(device: DeviceName, check: Callable[[T], None], subject: T) -> tuple[str, str]:
+def _examine(device: DeviceName, check: Check[T], subject: T) -> tuple[str, str]:
     """The device, or the fault. If this raised, Dask would log its arguments, secrets and all."""
     try:
-        check(subject)
-        return choose_device(device), ""
+        return check(subject, device), ""
     except Exception as error:
         return "", describe_error(error)
 
 
-def _check_run(brief: Brief) -> None:
+def _check_run(brief: Brief, device: DeviceName) -> Device:
     worker.check_source(brief)
     worker.check_store(brief)
-    check_available(brief.settings)
+    worker.check_weights(brief)
+    return device_for(brief.settings, device)
 
 
-def _check_store(location: str) -> None:
+def _check_store(location: str, device: DeviceName) -> Device:
     if read_root(files := open_files(location)) is None:
         raise CosalError(f"cannot see the store {files.name}")
+    return choose_device(device)
 
 
 def _refuse(faults: dict[str, str]) -> None:

@@ -59,6 +59,7 @@ class Brief:
     run: int
     recipe: str
     settings: Settings
+    revision: str  # of the method's code and of its weights, as the driver has them
     file_timeout: float
     version: str
     driver: tuple[str, int]  # its host and pid

@@ -5,7 +5,6 @@ import logging
 import os
 import platform
 import socket
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,7 +14,7 @@ from pathlib import Path
 from dask.system import CPU_COUNT
 
 from cosal_dask import __version__
-from cosal_dask.analysis import Analyser
+from cosal_dask.analysis import Analyser, revision_of
 from cosal_dask.collection import Loaded, redact, urls
 from cosal_dask.engine.work import Brief
 from cosal_dask.errors import CosalError
@@ -45,10 +44,13 @@ def analyser_for(brief: Brief) -> Analyser:
         raise UnfitWorkerError(f"has cosal-dask {__version__}, not {brief.version}")
     with _loading:
         check_source(brief)
-        analyser = _load(brief.settings, brief.device)
-    if brief.cores > 1 and (torch := sys.modules.get("torch")):
-        torch.set_num_threads(brief.cores)
-    return analyser
+        check_weights(brief)
+        return _load(brief.settings, brief.revision, brief.device, brief.cores)
+
+
+def check_weights(brief: Brief) -> None:
+    if revision_of(brief.settings) != brief.revision:
+        raise UnfitWorkerError(f"has other weights for {brief.settings.model} than the driver")
 
 
 @lru_cache(maxsize=8)
@@ -75,14 +77,14 @@ def is_visible(location: str) -> bool:
 
 
 @lru_cache(maxsize=1)
-def _load(settings: Settings, device: Device) -> Analyser:
+def _load(settings: Settings, revision: str, device: Device, cores: int) -> Analyser:
     import cv2
 
     cv2.setNumThreads(1)
     if platform.libc_ver()[0] == "glibc":
         for option, value in _MALLOC_OPTIONS.items():
             ctypes.CDLL(None).mallopt(option, value)
-    return Analyser(settings, device)
+    return Analyser(settings, device, cores)
 
 
 def sample_for(brief: Brief, label: Label, read: Callable[[], Loaded]) -> Loaded:

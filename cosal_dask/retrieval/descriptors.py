@@ -14,6 +14,7 @@ DISTANCE_ARRAYS = (VECTORS,)  # what the default distance reads
 REGION_ARRAYS = ("foreground", "background", "saliency_sums")  # what Eq. 12 reads
 
 RGB_BINS, COLOUR_BINS, TEXTURE_BINS = 512, 324, 81
+SIDES = (128, 224)
 HALF_SALIENT = 16  # the weight of a pixel whose co-saliency is one half
 
 # The length of each part of a vector; its square is the part's weight in the distance.
@@ -23,8 +24,9 @@ TOKEN_WEIGHTS = {"token": 1.0, "attended_token": 1.5, "object_token": 0.5}
 
 
 def describe(backend: Backend, images: Array, found: Saliency, masks: Array) -> dict[str, Array]:
+    images, maps, masks = (_sampled(backend, planes) for planes in (images, found.maps, masks))
     rgb, colours, textures = backend.pixel_codes(images, masks)
-    maps = found.maps.reshape(len(images), -1)
+    maps = maps.reshape(len(images), -1)
     # Steep, because `_flattened` brings out whatever little weight the background keeps.
     weights = as_bytes(backend.xp.square(maps * maps))
     # An image without an object is described by all of itself.
@@ -66,6 +68,16 @@ def describe_regions(backend: Backend, rgb: Array, maps: Array, masks: Array) ->
         "background": counts[:, :RGB_BINS],
         "saliency_sums": backend.xp.stack([within, without], axis=1),
     }
+
+
+def _sampled(backend: Backend, planes: Array) -> Array:
+    """At the nearest of SIDES, which suit the thumbnails and keep counts within 16 bits."""
+    side = planes.shape[1]
+    wanted = min(SIDES, key=lambda known: abs(known - side))
+    if side == wanted:
+        return planes
+    lines = backend.to_device((2 * np.arange(wanted) + 1) * side // (2 * wanted))
+    return planes[:, lines][:, :, lines]
 
 
 def _flattened(backend: Backend, counts: Array) -> Array:

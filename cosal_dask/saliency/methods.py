@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from cosal_dask.kernels import Array, Device
+from cosal_dask.kernels import Array, Backend
 from cosal_dask.saliency.batch import Batch, Saliency
 from cosal_dask.saliency.cluster import cluster_saliency, image_layer
 from cosal_dask.saliency.features import pixel_features
@@ -21,11 +21,11 @@ Scorer = Callable[[Batch, Array], Array]
 MATCH_FLOOR = 0.1  # what a region keeps of its prior when it matches nothing
 
 
-def load_method(settings: Settings, device: Device) -> Callable[[Batch], Saliency]:
+def load_method(settings: Settings, backend: Backend, threads: int) -> Callable[[Batch], Saliency]:
     if settings.method == "semantic":
-        from cosal_dask.saliency.semantic import Semantic
+        from cosal_dask.saliency.semantic.method import Semantic
 
-        return Semantic(settings, device)
+        return Semantic(settings, backend, threads)
     scorers: dict[str, Scorer] = {
         "single": image_layer,
         "cluster": cluster_saliency,

@@ -8,7 +8,7 @@ from cosal_dask.settings import Method
 
 
 def robust_distance(
-    a: Any, b: Any, metric: Metric | None = "chi2", method: Method = "fused", **settings: Any
+    a: Any, b: Any, metric: Metric | None = "chi2", method: Method = "semantic", **settings: Any
 ) -> float:
     """Eq. 12 of Fu, Cao and Tu: the pair's common object weighs more than its backgrounds.
 

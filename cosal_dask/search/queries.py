@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
+import cv2
 import numpy as np
 
 from cosal_dask.analysis import Analyser, Arrays, revision_of
@@ -42,4 +43,4 @@ def _analyser(store: Store) -> Analyser:
 @lru_cache(maxsize=2)
 def _load(settings: Settings) -> tuple[Analyser, str]:
     revision = revision_of(settings)  # which says clearly if the model is missing
-    return Analyser(settings), revision
+    return Analyser(settings, "cpu", cv2.getNumberOfCPUs()), revision

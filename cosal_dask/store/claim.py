@@ -41,6 +41,17 @@ def check_destination(files: Files) -> Json | None:
     return root
 
 
+def stored_recipe(files: Files) -> Recipe | None:
+    """How the store's results were made, if it has any. A failed first try binds no one."""
+    if (root := check_destination(files)) is None:
+        return None
+    try:
+        log = Log.load(files)
+        return log.current if log.index(log.current.key).rows["images"].any() else None
+    except DamagedError:
+        return Recipe.from_json(root)
+
+
 def open_log(files: Files, recipe: Recipe, source: str) -> tuple[Log, bool]:
     """The log of a store, created if need be, and whether the log was intact."""
     if check_destination(files) is None:

@@ -45,7 +45,7 @@ class Recipe:
 
     @classmethod
     def of(cls, settings: Settings, group_by: str, revision: str) -> "Recipe":
-        text = json.dumps([settings.model_dump(), group_by, revision], sort_keys=True)
+        text = json.dumps([settings.used(), group_by, revision], sort_keys=True)
         return cls(f"{digest(text):016x}", settings, group_by, revision)
 
     @classmethod
@@ -58,10 +58,9 @@ class Recipe:
 
     def differences(self, other: "Recipe") -> list[str]:
         """The choices that a user made otherwise, in words."""
-        own, others = ({**r.settings.model_dump(), "group_by": r.group_by} for r in (self, other))
-        return [
-            f"{name} {own[name]}, not {others[name]}" for name in own if own[name] != others[name]
-        ]
+        own, others = ({**r.settings.used(), "group_by": r.group_by} for r in (self, other))
+        changed = [name for name, value in own.items() if others.get(name, value) != value]
+        return [f"{name} {own[name]}, not {others[name]}" for name in changed]
 
 
 def encode_root(header: Json) -> bytes:

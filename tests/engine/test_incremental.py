@@ -107,6 +107,22 @@ def test_other_settings_are_refused_by_name(photos, store, client, stored):
     assert len(cd.open_store(store).runs()) == 1
 
 
+def test_a_run_takes_what_it_leaves_open_from_the_store(photos, store, client):
+    run(photos, store, client, "simrank", smoothness=1, simrank_prior=False, group_by="none")
+    before = cd.open_store(store).settings
+    add_photo(photos / "a/new.png")
+    summary = run(photos, store, client, None)
+    assert (summary.method, summary.images, summary.images_unchanged) == ("simrank", 1, 12)
+    assert run(photos, store, client, None, overwrite=True).images == 13
+    assert cd.open_store(store).settings == before
+    run(photos, store, client, "single", overwrite=True)
+    assert cd.open_store(store).settings == cd.Settings(method="single", smoothness=1)
+
+
+def test_a_setting_that_the_method_does_not_use_is_not_compared(photos, store, client, stored):
+    assert run(photos, store, client, model="another", simrank_prior=False).images_unchanged == 12
+
+
 def test_an_overwrite_shows_nothing_until_it_is_whole_and_resumes(
     photos, store, client, stored, undisturbed, monkeypatch
 ):

@@ -17,13 +17,13 @@ from tests.engine.photos import add_photo, assert_same, contents, make_photos, r
 
 
 def test_a_run_stores_what_detect_finds(photos, store, client):
-    summary = cd.run(photos, store, client=client, progress=False)
+    summary = cd.run(photos, store, "fused", client=client, progress=False)
     assert (summary.images, summary.groups, summary.exit_status) == (12, 5, 0)
     stored = cd.open_store(store)
     assert (stored.settings.method, stored.source) == ("fused", str(photos))
     assert stored.ids == sorted(p.relative_to(photos).as_posix() for p in photos.glob("*/*"))
     ids = [id for id in stored.ids if id.startswith("c/")]
-    result = cd.detect([photos / id for id in ids])
+    result = cd.detect([photos / id for id in ids], "fused")
     for number, id in enumerate(ids):
         assert stored.map(id).shape == (24, 32)
         np.testing.assert_array_equal(stored.map(id), result.maps[number])
@@ -86,8 +86,8 @@ def test_a_gpus_task_reads_analyses_and_writes_at_once(
     meet_at_call(2, Analyser, "analyse")
     meet_at_call(1, tasks.PartWriter, "append")
     monkeypatch.setitem(tasks.BATCH_IMAGES, "cuda", 3)
-    monkeypatch.setattr(preflight, "choose_device", lambda _: "cuda")
-    monkeypatch.setattr(worker, "_load", lambda settings, _: load(settings, "cpu"))
+    monkeypatch.setattr(preflight, "device_for", lambda *_: "cuda")
+    monkeypatch.setattr(worker, "_load", lambda settings, *_: load(settings, "", "cpu", 1))
     summary = run(photos, store, client)
     assert (summary.device, summary.failed_tasks) == ("cuda", 0)
     assert_same(store, expected)

@@ -31,6 +31,6 @@ def photo_store(scenes, client, tmp_path_factory):  # noqa: F811
             Image.fromarray(np.ascontiguousarray(image)).save(
                 folder / f"photos/{name}/{number}.png"
             )
-    cd.run(folder / "photos", folder / "out.zarr", client=client, progress=False)
+    cd.run(folder / "photos", folder / "out.zarr", "fused", client=client, progress=False)
     (folder / "photos").rename(folder / "moved")
     return folder / "out.zarr"

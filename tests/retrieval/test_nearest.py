@@ -65,7 +65,7 @@ def test_every_device_finds_the_same(backend, scenes):
         (nearest.exact_offers, table, rows, reach),
     ]:
         np.testing.assert_equal(function(backend, *problem), function(CPU, *problem))
-    arrays = cd.detect([*scenes["red"][0][:2], scenes["white"][0][0]]).arrays
+    arrays = cd.detect([*scenes["red"][0][:2], scenes["white"][0][0]], "fused").arrays
     for metric, tolerance in [(None, 0), ("chi2", 1e-5), ("cosine", 0)]:
         found, expected = (dense_distances(b, arrays, arrays, metric) for b in (backend, CPU))
         np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance)

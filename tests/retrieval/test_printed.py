@@ -86,10 +86,10 @@ def test_chi_squared_is_scikit_learns(rows, columns, seed):
 )
 def test_a_pair_and_a_result(metric, base):
     pair = data.astronaut(), data.coffee()
-    result = cd.detect(pair)
+    result = cd.detect(pair, "fused")
     arrays = result.arrays
     expected = from_the_paper(result.images, arrays["maps"] / 255, arrays["masks"], base)
-    assert cd.robust_distance(*pair, metric=metric) == pytest.approx(expected, abs=5e-4)
+    assert cd.robust_distance(*pair, metric, "fused") == pytest.approx(expected, abs=5e-4)
     assert result.printed_distances(metric)[1, 0] == pytest.approx(expected, abs=5e-4)
 
 
@@ -105,7 +105,7 @@ def test_the_object_counts_for_more_than_the_background(scenes):
 def test_a_stored_group_and_the_dense_matrix(photo_store, scenes, tmp_path):
     location = shutil.copytree(photo_store, tmp_path / "out.zarr")
     assert main(["distances", str(location), "--dense", "--metric", "chi2"]) == 0
-    store, images = cd.open_store(location), cd.detect(scenes["red"][0][:5]).images
+    store, images = cd.open_store(location), cd.detect(scenes["red"][0][:5], "fused").images
     stored, matrix = store.read("red"), store.group_distances("red", metric="chi2")
     for pair in ([0, 1], [4, 2]):
         expected = from_the_paper(images[pair], stored["maps"][pair] / 255, stored["masks"][pair])

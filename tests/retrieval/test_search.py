@@ -33,7 +33,7 @@ def test_a_new_image_finds_its_object_without_the_source(photo_store, scenes, me
 def test_the_pair_distance_is_that_of_the_two_alone(photo_store, scenes):
     images = scenes["red"][0]
     for hit in cd.search_store(photo_store, images[5], 3):
-        alone = cd.robust_distance(images[5], images["abcde".index(hit.id[4])])
+        alone = cd.robust_distance(images[5], images["abcde".index(hit.id[4])], method="fused")
         assert hit.pair_distance == pytest.approx(alone, abs=0.15)
 
 

@@ -32,7 +32,7 @@ class VectorStore:
 
     def put(self, groups, drop=()):
         """`groups` maps each name to its images, as a mapping from id to vector."""
-        recipe = Recipe.of(Settings(), "folder", "1")
+        recipe = Recipe.of(Settings(method="fused"), "folder", "1")
         writer = StoreWriter(open_files(self.location), recipe, "/photos")
         part = PartWriter(writer.files, recipe.key)
         for name, images in groups.items():

@@ -52,9 +52,9 @@ def test_a_map_follows_the_partner(settings):
 
 def test_presence_is_low_without_the_object():
     stranger = disc_scenes(1, seed=9, colour=YELLOW)[0][0]
-    presence = cd.detect([*disc_scenes(4)[0], stranger]).presence
+    presence = cd.detect([*disc_scenes(4)[0], stranger], "fused").presence
     assert presence[4] < 0.3 < 0.6 < presence[:4].min()
-    assert cd.detect([stranger]).presence[0] == 1
+    assert cd.detect([stranger], "fused").presence[0] == 1
 
 
 @every_method
@@ -121,7 +121,9 @@ def test_paths_and_arrays_agree(tmp_path):
     images = disc_scenes(2, 200)[0]
     for index, image in enumerate(images):
         Image.fromarray(image).save(tmp_path / f"{index}.png")
-    assert_same(cd.detect(sorted(tmp_path.iterdir())).arrays, cd.detect(images).arrays)
+    assert_same(
+        *(cd.detect(given, "fused").arrays for given in (sorted(tmp_path.iterdir()), images))
+    )
 
 
 @pytest.mark.parametrize(

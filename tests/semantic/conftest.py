@@ -1,18 +1,13 @@
-from importlib.util import find_spec
+import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from cosal_dask import detection
+from cosal_dask.analysis import Analyser
 from cosal_dask.demo.scenes import write_collection
+from cosal_dask.saliency.semantic.model import open_model
 from cosal_dask.settings import Settings
-
-
-@pytest.fixture(scope="session", autouse=True)
-def needs_the_extra():
-    if find_spec("torch") is None:
-        pytest.skip("the semantic extra is not installed")
 
 
 @pytest.fixture(scope="session")
@@ -36,5 +31,16 @@ def scenes(collection):
 
 @pytest.fixture(scope="session")
 def analyser():
-    """The one that `detect` uses, with the real default model."""
-    return detection._analyser(Settings(method="semantic"), "cpu")
+    """With the real default model."""
+    return Analyser(Settings())
+
+
+@pytest.fixture
+def local_copy(tmp_path):
+    (folder := tmp_path / "model").mkdir()
+    for path in open_model(Settings().model).folder.iterdir():
+        if path.suffix == ".json":
+            shutil.copyfile(path, folder / path.name)
+        else:
+            (folder / path.name).symlink_to(path.resolve())
+    return folder

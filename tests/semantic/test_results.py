@@ -13,8 +13,8 @@ from cosal_dask.cli import main
 PLAIN = [0, 2, 3]  # the demo's pictures without a decoy
 
 
-def detect(images):
-    return cd.detect(list(images), method="semantic", device="cpu")
+def detect(images, **settings):
+    return cd.detect(list(images), device="cpu", **settings)
 
 
 def iou(found, truth):
@@ -113,11 +113,14 @@ def test_order_and_other_groups_do_not_matter(scenes, analyser, with_stranger):
     assert_close({name: values[::-1] for name, values in found.items()}, expected)
 
 
-def test_chunks_agree_with_the_whole_group_and_share_its_references(analyser, with_stranger):
+def test_chunks_agree_with_the_whole_group_and_share_its_references(
+    analyser, with_stranger, monkeypatch
+):
     images, expected = with_stranger
     seen = []
     backbone = analyser._method.backbone
-    with backbone.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0]))):
+    with monkeypatch.context() as patch:
+        patch.setattr(analyser._method, "backbone", lambda x: seen.append(len(x)) or backbone(x))
         chunks = [analyser.analyse_chunk(part, images) for part in (images[:1], images[1:])]
     assert_close({name: np.concatenate([c[name] for c in chunks]) for name in expected}, expected)
     assert sum(seen) == 2 * len(images)
@@ -127,11 +130,30 @@ def test_cosal_run(collection, tmp_path, capsys):
     shutil.copytree(collection / "photos/espresso", tmp_path / "photos/espresso")
     for path in sorted((tmp_path / "photos/espresso").iterdir())[3:]:
         path.unlink()
-    command = ["run", f"{tmp_path}/photos", f"{tmp_path}/out.zarr", "--method", "semantic"]
+    command = ["run", f"{tmp_path}/photos", f"{tmp_path}/out.zarr"]
     for computed in (3, 0):
         assert main([*command, "--device", "cpu", "--json"]) == 0
         assert json.loads(capsys.readouterr().out)["images"] == computed
     store = cd.open_store(tmp_path / "out.zarr")
+    assert store.settings.method == "semantic"
     expected = detect(tmp_path / "photos" / id for id in store.ids)
     assert_close(store.read("espresso", list(expected.arrays)), expected.arrays)
     assert store.map(store.ids[0]).shape == (360, 480)
+
+
+@pytest.mark.parametrize(("size", "side"), [(112, 112), (150, 140), (448, 448)])
+def test_any_working_size_finds_the_object(scenes, size, side):
+    images, truth = (stack[PLAIN] for stack in scenes["espresso"])
+    result = detect(images, size=size)
+    assert result.arrays["maps"].shape == (3, side, side)
+    assert iou(np.array(result.masks), truth) > 0.8
+    counts = result.arrays["foreground"].sum(1) + result.arrays["background"].sum(1)
+    assert set(counts.tolist()) <= {128**2, 224**2}
+
+
+@pytest.mark.parametrize(
+    "settings", [{"size": 111}, {"size": 449}, {"method": "fused", "size": 336}]
+)
+def test_a_size_that_cannot_be_had_is_refused(settings):
+    with pytest.raises(cd.CosalError, match="size"):
+        detect([np.zeros((8, 8, 3), np.uint8)], **settings)

@@ -12,7 +12,7 @@ from cosal_dask.store.parts import Label, PartWriter
 from cosal_dask.store.writer import StoreWriter
 
 SIDE = 64
-RECIPE = Recipe.of(Settings(), "folder", "1")
+RECIPE = Recipe.of(Settings(method="fused"), "folder", "1")
 
 
 def ids_of(group, count):

@@ -47,12 +47,12 @@ if __name__ == "__main__":
         photos = make_photos(Path(scratch, "photos"), {"ants": 2, "bees é": 2})
         store = Path(scratch, "store")
         (photos / "ants/empty.png").touch()
-        cd.run(photos, store, workers=1)
+        cd.run(photos, store, "fused", workers=1)
         # A run that stops early leaves a replaced group in the log, ahead of the saved index.
         add_photo(photos / "bees é/new.png")
         stop = patch("cosal_dask.engine.driver.settle", side_effect=KeyboardInterrupt)
         with stop, suppress(KeyboardInterrupt):
-            cd.run(photos, store, workers=1)
+            cd.run(photos, store, "fused", workers=1)
         update_distances(store, dense=True)
         for record in store.rglob("zarr.json"):
             record.write_text(record.read_text().replace(scratch, "/data"))

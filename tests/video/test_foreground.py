@@ -13,7 +13,7 @@ from tests.video.clips import backdrop, film, mean_iou
 
 
 def masks_of(frames, **options):
-    return np.array(cd.detect(list(frames), video=True, device="cpu", **options).masks)
+    return np.array(cd.detect(list(frames), "fused", video=True, device="cpu", **options).masks)
 
 
 def motion_of(frames):
@@ -29,14 +29,17 @@ def test_what_moves_against_the_camera_is_the_object(pan, speed):
 
 def test_motion_finds_an_object_that_colour_does_not():
     frames, truth = film(20, scene="astronaut", cloth="rocket")
-    as_photos = mean_iou(cd.detect(list(frames), device="cpu").masks, truth)
+    as_photos = mean_iou(cd.detect(list(frames), "fused", device="cpu").masks, truth)
     assert mean_iou(masks_of(frames), truth) > max(as_photos + 0.3, 0.75)
 
 
 def test_masks_are_steadier_than_those_of_single_frames():
     noise = np.random.default_rng(0).normal(0, 4, (16, 128, 128, 3))
     frames = (backdrop("astronaut")[::2, ::2] + noise).clip(0, 255).astype(np.uint8)
-    as_photos, as_video = np.array(cd.detect(list(frames), device="cpu").masks), masks_of(frames)
+    as_photos, as_video = (
+        np.array(cd.detect(list(frames), "fused", device="cpu").masks),
+        masks_of(frames),
+    )
     assert as_video.any(axis=(1, 2)).all()
     assert (as_video[1:] != as_video[:-1]).sum() < 0.5 * (as_photos[1:] != as_photos[:-1]).sum()
 
@@ -45,7 +48,7 @@ def test_masks_are_steadier_than_those_of_single_frames():
 @pytest.mark.parametrize("shown", [slice(8, 16), slice(5), slice(8, None)])
 def test_frames_without_the_object_have_empty_masks(pan, shown):
     frames, truth = film(24, pan=pan, shown=shown)
-    result = cd.detect(list(frames), video=True, device="cpu")
+    result = cd.detect(list(frames), "fused", video=True, device="cpu")
     holds = truth.any(axis=(1, 2)).tolist()
     assert [mask.any() for mask in result.masks] == holds == (result.presence >= 0.5).tolist()
     assert mean_iou(result.masks[shown], truth[shown]) > 0.9
@@ -77,7 +80,7 @@ def test_a_long_video_knows_its_object_in_a_chunk_that_lacks_it():
 @pytest.mark.parametrize("count", [1, 2, 9])
 def test_flat_frames_give_valid_results(count):
     frames = [np.full((9, 9, 3), level, np.uint8) for level in range(0, 20 * count, 20)]
-    result = cd.detect(frames, video=True, device="cpu")
+    result = cd.detect(frames, "fused", video=True, device="cpu")
     assert np.isfinite(result.presence).all()
     assert not np.any(result.masks)
 

@@ -28,7 +28,7 @@ def home(tmp_path_factory):
     for number, frame in enumerate(FRAMES):
         save(home / f"in/frames/{number}.png", frame[:127, :125])
     save(home / "in/photos/a.png", photo(star()))
-    cd.run(home / "in", home / "store", device="cpu", workers=1, frame_step=2)
+    cd.run(home / "in", home / "store", "fused", device="cpu", workers=1, frame_step=2)
     return home
 
 

@@ -4,7 +4,11 @@ import argparse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
+    parser.add_argument(
+        "--prepare",
+        action="store_true",
+        help="also fetch the default model and compile the kernels, so that no run has to",
+    )
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -19,6 +23,8 @@ def execute(arguments: argparse.Namespace) -> int:
     for package, version in doctor.versions().items():
         print(f"{package:24}{version}")
     print(f"\n{'CPU cores':24}{CPU_COUNT}")
+    if arguments.prepare:
+        doctor.prepare()
     count, why_not = probe_gpus()
     if not count:
         print(f"{'GPU':24}none: {why_not}")

@@ -22,16 +22,20 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("store", metavar="STORE", nargs="?", help="where the results go, by path or URL")
     add("--job", metavar="FILE", help="take all that the flags leave open from a job file")
     methods = ["single", "cluster", "simrank", "fused", "semantic"]
-    add("--method", choices=methods, help="default: fused")
+    add("--method", choices=methods, help="default: the store's own, or else semantic")
     add(
         "--set",
         metavar="NAME=VALUE",
         action="append",
         default=[],
-        help="one of the method's settings, such as smoothness=1 or frame_step=5",
+        help="one of the method's settings, such as size=336 or smoothness=1",
     )
     add("--frame-step", type=int, metavar="N", help="take every N-th frame of a video; default: 1")
-    add("--group-by", choices=["folder", "none", "similarity"], help="default: folder")
+    add(
+        "--group-by",
+        choices=["folder", "none", "similarity"],
+        help="default: the store's own, or else folder",
+    )
     add_cluster_arguments(parser)
     switch = BooleanOptionalAction
     add("--prune", action=switch, help="delete groups that are gone, and free unused space")

@@ -6,6 +6,8 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 
+from cosal_dask import caches
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 KERNELS: dict[str, Callable[..., None]] = {}
@@ -23,7 +25,12 @@ LOG2_E = f32(np.log2(np.e))
 
 
 def kernel(function: Function) -> Function:
-    KERNELS[function.__name__] = numba.njit(cache=True, **_OPTIONS)(function)
+    compiled = numba.njit(cache=True, **_OPTIONS)
+    try:
+        KERNELS[function.__name__] = compiled(function)
+    except RuntimeError:  # Numba can write neither beside the package nor in the home folder
+        numba.config.CACHE_DIR = str(caches.writable_folder() / "numba")
+        KERNELS[function.__name__] = compiled(function)
     return cast(Function, KERNELS[function.__name__])
 
 

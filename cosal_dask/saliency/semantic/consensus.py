@@ -1,14 +1,12 @@
 """The group layer: a linear detector for what the references share, and whom it finds."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
-from torch.nn import functional
-
+from cosal_dask.kernels import Array, Backend
 from cosal_dask.saliency.semantic.groups import Groups
-from cosal_dask.saliency.semantic.head import as_patches
+from cosal_dask.saliency.semantic.planes import as_patches, sigmoid, unit, weighted_mean
 
 ROUNDS = 6
 SEED_SOFTNESS = 3  # divides the per-image logits, so that a doubtful object can still be chosen
@@ -26,80 +24,84 @@ CHANCE = 0.1  # or below this likeness, which unrelated objects have
 class Patches:
     """Patch tokens, seen in a space where those of everyday backgrounds are white noise."""
 
-    tokens: Tensor  # (n, p, d)
-    mean: Tensor  # (d,)
-    whitening: Tensor  # (d, d)
+    tokens: Array  # (n, p, d)
+    mean: Array  # (d,)
+    whitening: Array  # (d, d)
 
-    def whitened(self) -> Tensor:
+    def whitened(self) -> Array:
         return (self.tokens - self.mean) @ self.whitening
 
-    def pool(self, weights: Tensor) -> Tensor:
+    def pool(self, weights: Array) -> Array:
         """Each image's mean (n, d) under `weights` (n, p)."""
         return (weighted_mean(self.tokens, weights) - self.mean) @ self.whitening
 
-    def project(self, directions: Tensor) -> Tensor:
+    def project(self, directions: Array) -> Array:
         """Each patch's score (n, p) along its image's direction (n, d)."""
         raw = directions @ self.whitening.T
-        return (raw[:, None] @ self.tokens.mT)[:, 0] - (raw @ self.mean)[:, None]
+        return (self.tokens @ raw[..., None])[..., 0] - (raw @ self.mean)[:, None]
 
 
 class Consensus(NamedTuple):
-    scores: Tensor  # (n, p): 0 at the group's background, highest on its object
-    presence: Tensor  # (n, 1)
-    peak: Tensor  # (n, 1) the references' highest logit, on average: negative among bare walls
+    scores: Array  # (n, p): 0 at the group's background, highest on its object
+    presence: Array  # (n, 1)
+    peak: Array  # (n, 1) the references' highest logit, on average: negative among bare walls
 
 
-def weighted_mean(tokens: Tensor, weights: Tensor) -> Tensor:
-    return (functional.normalize(weights + 1e-12, p=1)[:, None] @ tokens)[:, 0]
+def inner(a: Array, b: Array) -> Array:
+    return (a * b).sum(1, keepdims=True)
 
 
-def inner(a: Tensor, b: Tensor) -> Tensor:
-    return (a * b).sum(1, keepdim=True)
-
-
-def find_consensus(patches: Patches, objectness: Tensor, groups: Groups) -> Consensus:
-    """From the per-image logits (n, 1, s, s): drop the objects that the others do not share."""
-    seeds = as_patches((objectness / SEED_SOFTNESS).sigmoid(), patches.tokens).square()
+def find_consensus(
+    backend: Backend, patches: Patches, objectness: Array, groups: Groups
+) -> Consensus:
+    """From the per-image logits (n, s, s): drop the objects that the others do not share."""
+    gate = partial(sigmoid, backend)
+    seeds = as_patches(backend, gate(objectness / SEED_SOFTNESS), patches.tokens) ** 2
     objects = everything = patches.pool(seeds)
     for _ in range(ROUNDS):
-        votes = groups.total(objects, groups.others) + OWN_VOTE * objects
-        agreement = patches.project(votes / groups.mean(inner(objects, votes)).clamp(min=1e-6))
-        objects = patches.pool(seeds * (10 * (agreement - 1)).sigmoid())
+        votes = groups.others @ objects + OWN_VOTE * objects
+        agreement = patches.project(votes / groups.mean(inner(objects, votes)).clip(1e-6, None))
+        objects = patches.pool(seeds * gate(10 * (agreement - 1)))
 
-    present = presence(objects, groups)
+    present = presence(backend, objects, groups)
     # The rounds home in on an object's most telling part. What they drop may be shared as well.
-    sure = as_patches(objectness.sigmoid(), patches.tokens) ** 4
-    rest = patches.pool(sure * (10 * (DROPPED - agreement)).sigmoid())
-    objects = objects.lerp(rest, REST_SHARE * (30 * (likeness(rest, groups) - SAME)).sigmoid())
+    sure = as_patches(backend, gate(objectness), patches.tokens) ** 4
+    rest = patches.pool(sure * gate(10 * (DROPPED - agreement)))
+    objects = objects + (rest - objects) * REST_SHARE * gate(
+        30 * (likeness(backend, rest, groups) - SAME)
+    )
     background = groups.mean(patches.pool(1 - seeds))
-    detector = common_object(objects, everything, present, groups) - BACKGROUND_WEIGHT * background
+    common = common_object(backend, objects, everything, present, groups)
+    detector = common - BACKGROUND_WEIGHT * background
     scores = patches.project(detector) - inner(background, detector)
-    peak = groups.mean(objectness.amax((2, 3)))
-    return Consensus(scores, torch.minimum(present, 2 * peak.sigmoid()), peak)
+    peak = groups.mean(objectness.max((1, 2))[:, None])
+    return Consensus(scores, backend.xp.minimum(present, 2 * gate(peak)), peak)
 
 
-def likeness(vectors: Tensor, groups: Groups) -> Tensor:
+def likeness(backend: Backend, vectors: Array, groups: Groups) -> Array:
     """The cosine (n, 1) between each image's vector and the sum of the others'."""
-    return functional.cosine_similarity(vectors, groups.total(vectors, groups.others))[:, None]
+    return inner(unit(backend, vectors), unit(backend, groups.others @ vectors))
 
 
-def presence(objects: Tensor, groups: Groups) -> Tensor:
+def presence(backend: Backend, objects: Array, groups: Groups) -> Array:
     """From how like the others' objects each image's is. An image with no others scores 1."""
-    alike = likeness(objects, groups)
-    weights = alike.clamp(min=1e-3)  # so that strangers hardly lower what is usual
-    usual = groups.mean(weights * alike) / groups.mean(weights).clamp(min=1e-3)
-    present = (6 * (alike / (USUAL_SHARE * usual).clamp(min=CHANCE) - 1)).sigmoid()
-    return torch.where(groups.others.sum(1, True) > 0, present, 1)
+    alike = likeness(backend, objects, groups)
+    weights = alike.clip(1e-3, None)  # so that strangers hardly lower what is usual
+    usual = groups.mean(weights * alike) / groups.mean(weights).clip(1e-3, None)
+    present = sigmoid(backend, 6 * (alike / (USUAL_SHARE * usual).clip(CHANCE, None) - 1))
+    return backend.xp.maximum(present, 1 - groups.others.max(1, keepdims=True))
 
 
-def common_object(objects: Tensor, everything: Tensor, present: Tensor, groups: Groups) -> Tensor:
+def common_object(
+    backend: Backend, objects: Array, everything: Array, present: Array, groups: Groups
+) -> Array:
     """For each image, the group's mean object, taken most from the references least like it.
 
     Among photos of people, other riders would vote for a rider's motorbike too; walkers do not.
     """
-    looks = functional.normalize(everything)
-    alike = (looks[:, None] @ looks[groups.slots].mT)[:, 0]
-    voters = groups.others * present[groups.slots, 0]
-    count = voters.sum(1, keepdim=True)
-    weights = count * functional.normalize(voters * (-DISCOUNT * alike).exp(), p=1)
-    return (groups.total(objects, weights) + objects) / (count + 1)
+    looks = unit(backend, everything)
+    voters = groups.others * present.T
+    count = voters.sum(1, keepdims=True)
+    weights = voters * backend.xp.exp(-DISCOUNT * (looks @ looks.T))
+    weights *= count / (weights.sum(1, keepdims=True) + 1e-12)
+    return (weights @ objects + objects) / (count + 1)

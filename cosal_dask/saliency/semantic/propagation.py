@@ -2,12 +2,9 @@
 
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
-from torch.nn import functional
-
+from cosal_dask.kernels import Array, Backend
 from cosal_dask.saliency.semantic.consensus import Patches
-from cosal_dask.saliency.semantic.head import as_grid, as_patches, resized
+from cosal_dask.saliency.semantic.planes import as_patches, as_planes, sigmoid, unit
 
 SHARPNESS = 8  # of the affinity between two patches, in their cosine
 SHARED_SHARE = 0.5  # of a patch's objectness comes from the patches like it
@@ -18,27 +15,30 @@ SLOPE = 10
 
 
 class Coarse(NamedTuple):
-    logits: Tensor  # (n, 1, s, s) for the common object
-    ceiling: Tensor  # (n, 1, s, s) the most that the group's evidence allows
+    logits: Array  # (n, s, s) for the common object
+    ceiling: Array  # (n, s, s) the most that the group's evidence allows
 
 
-def propagate(patches: Patches, objectness: Tensor, scores: Tensor, peak: Tensor) -> Coarse:
-    """From per-image logits (n, 1, s, s), and the `scores` and `peak` of the group's consensus."""
-    unit, side = functional.normalize(patches.whitened(), dim=-1), objectness.shape[-1]
-    own = as_patches(objectness.clamp(-CONFIDENT, CONFIDENT), unit)
-    affinity = (SHARPNESS * unit @ unit.mT).softmax(-1)
-    shared, scores = (affinity @ torch.stack([own, scores], -1)).unbind(-1)
-    match = scores / scores.amax(1, keepdim=True).clamp(min=1e-3)
-    change, match = resized(as_grid(torch.stack([shared - own, match], -1)), side).split(1, 1)
-    objectness = objectness + SHARED_SHARE * change
+def propagate(
+    backend: Backend, patches: Patches, objectness: Array, scores: Array, peak: Array
+) -> Coarse:
+    """From per-image logits (n, s, s), and the `scores` and `peak` of the group's consensus."""
+    xp, side, looks = backend.xp, objectness.shape[-1], unit(backend, patches.whitened())
+    own = as_patches(backend, objectness.clip(-CONFIDENT, CONFIDENT), looks)
+    affinity = xp.exp((SHARPNESS * looks) @ looks.transpose(0, 2, 1))
+    sums = affinity @ xp.stack([own, scores, xp.ones_like(own)], -1)
+    shared, scores = sums[..., 0] / sums[..., 2], sums[..., 1] / sums[..., 2]
+    match = as_planes(backend, scores / scores.max(1, keepdims=True).clip(1e-3, None), side)
+    objectness = objectness + SHARED_SHARE * as_planes(backend, shared - own, side)
     ceiling = SLOPE * (match - MATCH)
     # Where no image shows a sign of an object, none is made up.
-    lift = doubt(objectness, match) * (peak / CONFIDENT).clamp(0, 1)[..., None, None]
-    return Coarse(torch.minimum(objectness + lift * ceiling.sigmoid(), ceiling), ceiling)
+    lift = doubt(backend, objectness, match) * (peak / CONFIDENT).clip(0, 1)[..., None]
+    return Coarse(xp.minimum(objectness + lift * sigmoid(backend, ceiling), ceiling), ceiling)
 
 
-def doubt(objectness: Tensor, match: Tensor) -> Tensor:
+def doubt(backend: Backend, objectness: Array, match: Array) -> Array:
     """How far the best matching places fall short of confidence, as a building often does."""
-    core = functional.logsigmoid(2 * SLOPE * (match - CORE)).flatten(1).log_softmax(1)
-    level = 2 * (core + objectness.flatten(1) / 2).logsumexp(1)
-    return (CONFIDENT - level).clamp(min=0).view(-1, 1, 1, 1)
+    xp, over = backend.xp, {"axis": (1, 2), "keepdims": True}
+    core = 1 / (1 + xp.exp((2 * SLOPE * (CORE - match)).clip(None, 40)))
+    mean = (core * xp.exp(objectness.clip(-40, 40) / 2)).sum(**over) / core.sum(**over)
+    return (CONFIDENT - 2 * xp.log(mean)).clip(0, None)

@@ -1,60 +1,73 @@
-"""PyTorch beside NumPy or CuPy: precision, memory and failures."""
+"""Choosing what runs the networks, and feeding them a few images at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-
-import torch
-from torch import Tensor
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 
 from cosal_dask.errors import CosalError
-from cosal_dask.kernels import Device, DeviceLostError
+from cosal_dask.kernels import Array, Backend, Device
+from cosal_dask.saliency.semantic.architecture import EXPORTED, NetworkName
+from cosal_dask.saliency.semantic.model import Model
 
-# Images in one pass of a network. On a CPU, more only overflow the caches.
-SLAB = {"cpu": 4, "cuda": 128}
+Network = Callable[..., Sequence[Array]]
+
+GPU_PIXELS = 128 * 224**2  # in one pass of a network
+
+
+def needs_torch(model: Model, device: Device) -> bool:
+    return device == "cuda" or model.architecture not in EXPORTED
+
+
+def check_runtime(model: Model, device: Device) -> None:
+    if not needs_torch(model, device):
+        return
+    if find_spec("torch") is None:
+        use = "on a GPU" if device == "cuda" else "for a model of this shape"
+        raise CosalError(f"method semantic needs PyTorch {use}: pip install 'cosal-dask[semantic]'")
+    if device == "cuda" and not (torch := import_module("torch")).cuda.is_available():
+        raise CosalError(
+            f"PyTorch {torch.__version__} cannot use this GPU: "
+            "install a CUDA build of it, or choose device cpu"
+        )
 
 
 class Runtime:
-    def __init__(self, device: Device) -> None:
-        if device == "cuda" and not torch.cuda.is_available():
-            raise CosalError(
-                f"PyTorch {torch.__version__} cannot use this GPU: "
-                "install a CUDA build of it, or choose device cpu"
-            )
-        self.device = torch.device(device)
-        self.slab = SLAB[device]
-        # Without instructions of its own, bfloat16 is several times slower than float32.
-        on_cpu = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
-        self.precision = torch.float16 if device == "cuda" else on_cpu
+    def __init__(self, model: Model, backend: Backend, side: int, threads: int = 1) -> None:
+        check_runtime(model, backend.device)
+        self._xp = backend.xp
+        # On a CPU each image goes alone: eight bits are scaled to all that they are given.
+        self.slab = max(GPU_PIXELS // side**2, 1) if backend.device == "cuda" else 1
+        self._threads = 1 if backend.device == "cuda" else threads
+        self.load: Callable[[NetworkName], Network]
+        if needs_torch(model, backend.device):
+            from cosal_dask.saliency.semantic import torch_runtime
 
-    def in_slabs(self, function: Callable[..., Sequence[Tensor]], *inputs: Tensor) -> list[Tensor]:
+            self.load = partial(torch_runtime.load_network, model, backend=backend)
+        else:
+            from cosal_dask.saliency.semantic import onnx_runtime
+
+            self.load = partial(onnx_runtime.load_network, model, side=side)
+
+    def in_slabs(self, function: Network, *inputs: Array) -> list[Array]:
         """`function(*inputs)`, a few images at a time, and fewer if memory runs out."""
-        count, done = len(inputs[0]), 0
-        results: list[Tensor] = []
-        while done < count:
-            rows = slice(done, done + self.slab)
+        while True:
             try:
-                parts = function(*(tensor[rows] for tensor in inputs))
-            except torch.OutOfMemoryError:
+                return self._in_slabs(function, inputs)
+            except MemoryError:
                 if self.slab == 1:
                     raise
                 self.slab //= 2
-                continue
-            results = results or [part.new_empty(count, *part.shape[1:]) for part in parts]
-            for result, part in zip(results, parts, strict=True):
-                result[rows] = part
-            done = rows.stop
-        return results
 
-    @contextmanager
-    def guard(self) -> Iterator[None]:
-        """Inference whose failures are the same errors as the other methods'."""
-        try:
-            with torch.inference_mode():
-                yield
-        except torch.OutOfMemoryError as error:
-            torch.cuda.empty_cache()  # CuPy cannot take memory that PyTorch's pool holds
-            raise MemoryError(str(error)) from error
-        except RuntimeError as error:
-            if "CUDA error" in str(error):
-                raise DeviceLostError(str(error)) from error
-            raise
+    def _in_slabs(self, function: Network, inputs: Sequence[Array]) -> list[Array]:
+        count, results = len(inputs[0]), list[Array]()
+        slabs = [slice(start, start + self.slab) for start in range(0, count, self.slab)]
+        with ThreadPoolExecutor(self._threads) as pool:
+            each = pool.map if min(self._threads, len(slabs)) > 1 else map
+            found = each(lambda rows: function(*(array[rows] for array in inputs)), slabs)
+            for rows, parts in zip(slabs, found, strict=True):
+                results = results or [self._xp.empty((count, *p.shape[1:]), p.dtype) for p in parts]
+                for result, part in zip(results, parts, strict=True):
+                    result[rows] = part
+        return results

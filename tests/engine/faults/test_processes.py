@@ -127,7 +127,7 @@ import cosal_dask as cd
 
 async def cell():  # a notebook's cells run inside an event loop
     cluster = {"workers": 1, "options": {"preload": ["lose.py"]}}
-    return cd.run(*sys.argv[1:], cluster=cluster, progress=False)
+    return cd.run(*sys.argv[1:], "fused", cluster=cluster, progress=False)
 
 print("started", flush=True)
 environment = dict(os.environ)

@@ -140,7 +140,7 @@ def test_workers_that_have_paused_end_the_run(photos, store, client):
     def set_status(status, dask_worker):
         dask_worker.status = status
 
-    job = {"source": photos, "store": store, "cluster": {"wait_seconds": 0.1}}
+    job = {"source": photos, "store": store, "method": "cluster", "cluster": {"wait_seconds": 0.1}}
     client.run(set_status, Status.paused)
     try:
         wait_for(lambda: not client.cluster.scheduler.running)

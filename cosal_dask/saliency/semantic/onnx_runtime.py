@@ -1,0 +1,101 @@
+"""The networks on a CPU, through ONNX Runtime."""
+
+import hashlib
+import platform
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from filelock import FileLock
+from numpy.typing import NDArray
+
+from cosal_dask import caches
+from cosal_dask.saliency.semantic.architecture import EXPORTED, Architecture, NetworkName
+from cosal_dask.saliency.semantic.checkpoint import Weights
+from cosal_dask.saliency.semantic.model import Model
+from cosal_dask.settings import REVISIONS, SIZE_STEP
+
+GRAPHS = Path(__file__).with_name("graphs")
+# Seven bits: without VNNI, a CPU adds two products in sixteen bits, which eight would overflow.
+WEIGHT_LEVELS = 63
+_PREPARING_SECONDS = 600
+_FATAL = 4  # the least severity that is logged: errors are raised anyway
+_LEVEL = onnxruntime.GraphOptimizationLevel
+
+# Windows can log a program's use of the runtime. Before 1.29 no other system does.
+onnxruntime.disable_telemetry_events()
+
+
+def graph_name(network: NetworkName, shape: Architecture) -> str:
+    return f"backbone-{EXPORTED[shape]}.onnx" if network == "backbone" else f"{network}.onnx"
+
+
+def load_network(model: Model, network: NetworkName, side: int) -> Callable[..., list[Any]]:
+    """A function of one image's arrays. It uses one core, and threads may call it at once."""
+    graph = (GRAPHS / graph_name(network, model.architecture)).read_bytes()
+    if network == "backbone":
+        session = _backbone(model, graph, side)
+    else:
+        session = _joined(graph, model.weights_of(network), side, _options(_LEVEL.ORT_ENABLE_ALL))
+    names = [argument.name for argument in session.get_inputs()]
+    return lambda *arrays: list(session.run(None, dict(zip(names, arrays, strict=True))))
+
+
+def quantised(weights: Weights) -> dict[str, NDArray[Any]]:
+    """The blocks' matrices as whole numbers, with a scale for each output."""
+    result: dict[str, NDArray[Any]] = {}
+    for name, values in weights.items():
+        if name.startswith("blocks.") and values.ndim == 2:
+            layer = name.removesuffix(".weight")
+            result[f"{layer}.scale"] = scale = abs(values).max(1).clip(1e-12) / WEIGHT_LEVELS
+            result[f"{layer}.levels"] = np.rint(values.T / scale).astype(np.int8)
+        elif not name.endswith("num_batches_tracked"):
+            result[name] = values
+    return result
+
+
+def _backbone(model: Model, graph: bytes, side: int) -> Any:
+    """It takes a second to prepare, so the first process to need it saves it for all others."""
+    makers = model.digest, REVISIONS["semantic"], onnxruntime.__version__, platform.machine()
+    name = f"models/{side}-{hashlib.sha256(graph + repr(makers).encode()).hexdigest()[:16]}.onnx"
+    # A container holds the file in a home that is read-only by now.
+    if session := _saved(caches.usual_folder() / name):
+        return session
+    (path := caches.writable_folder() / name).parent.mkdir(exist_ok=True)
+    with FileLock(path.with_suffix(".lock"), _PREPARING_SECONDS):
+        if session := _saved(path):
+            return session
+        # The highest level suits one kind of processor, and a home folder may serve many.
+        options, draft = _options(_LEVEL.ORT_ENABLE_EXTENDED), path.with_suffix(".partial")
+        options.optimized_model_filepath = str(draft)
+        session = _joined(graph, model.weights_of("backbone"), side, options)
+        draft.replace(path)
+        return session
+
+
+def _options(level: Any) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, _FATAL
+    options.graph_optimization_level = level
+    return options
+
+
+def _saved(path: Path) -> Any:
+    """None if the file is yet to be made, or is damaged."""
+    try:
+        return onnxruntime.InferenceSession(path, _options(_LEVEL.ORT_DISABLE_ALL))
+    except Exception:  # the runtime's errors share no base
+        return None
+
+
+def _joined(graph: bytes, weights: Weights, side: int, options: Any) -> Any:
+    """The graph with its weights, and with all worked out that follows from the size alone."""
+    steps, named = side // SIZE_STEP, quantised(weights)
+    for axis, length in {"28*steps": side, "2*steps": 2 * steps, "patches": 4 * steps**2}.items():
+        options.add_free_dimension_override_by_name(axis, length)
+    arrays = map(np.ascontiguousarray, named.values())
+    values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, arrays))
+    options.add_external_initializers(list(named), values)
+    return onnxruntime.InferenceSession(graph, options)

@@ -49,7 +49,7 @@ def opencv(data, flag):
 
 def compare_decoders(title, files, opencv_flag):
     decoders = {
-        "ours": lambda data: decode(data, SIDE)[0],
+        "ours": lambda data: decode(data, SIDE).rgb(SIDE),
         "Pillow, draft": pillow_draft,
         "OpenCV, reduced": lambda data: opencv(data, opencv_flag),
         "OpenCV, full size": lambda data: opencv(data, cv2.IMREAD_COLOR),

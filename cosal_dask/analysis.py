@@ -2,7 +2,7 @@
 
 import hashlib
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -90,6 +90,15 @@ def content_keys(images: Images) -> NDArray[np.uint64]:
 def content_order(images: Images) -> NDArray[np.intp]:
     """An order in which names and listing order play no part."""
     return np.argsort(content_keys(images))
+
+
+def within_visible(arrays: Arrays, visible: Iterable[NDArray[np.bool_] | None]) -> Arrays:
+    """Clear maps and masks, in place, where their images are transparent. None is opaque."""
+    for row, shown in enumerate(visible):
+        if shown is not None:
+            arrays["maps"][row] *= shown
+            arrays["masks"][row] *= shown
+    return arrays
 
 
 @dataclass(frozen=True)

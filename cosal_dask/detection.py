@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
@@ -18,9 +18,9 @@ from cosal_dask.analysis import (
     content_order,
     device_for,
     sample_indices,
+    within_visible,
 )
-from cosal_dask.collection import to_working_size
-from cosal_dask.collection.loading import as_rgb
+from cosal_dask.collection.loading import as_picture
 from cosal_dask.errors import UsageError
 from cosal_dask.kernels import DeviceName
 from cosal_dask.parallel import thread_map
@@ -40,16 +40,18 @@ class Result:
     images: NDArray[np.uint8]  # at the method's working size
     sizes: list[tuple[int, int]]  # each image's own height and width
     arrays: Arrays  # what a store would hold: maps and masks at the working size, descriptors
+    # By position, for the images with transparency: their visible pixels, as packed bits.
+    _visible: dict[int, NDArray[np.uint8]] = field(default_factory=dict)
 
     @cached_property
     def maps(self) -> list[NDArray[np.float32]]:
         """Co-saliency in [0, 1], each at its image's size."""
-        return list(map(scale_map, self.arrays["maps"], self.sizes))
+        return self._bounded(list(map(scale_map, self.arrays["maps"], self.sizes)))
 
     @cached_property
     def masks(self) -> list[NDArray[np.bool_]]:
         """Where the object is, each at its image's size."""
-        return list(map(scale_mask, self.arrays["masks"], self.sizes))
+        return self._bounded(list(map(scale_mask, self.arrays["masks"], self.sizes)))
 
     @property
     def presence(self) -> NDArray[np.float32]:
@@ -64,6 +66,11 @@ class Result:
     def printed_distances(self, metric: Metric = "chi2") -> NDArray[np.float32]:
         """Eq. 12 as printed, (M, M). `metric` is a name, or a function of two histograms."""
         return printed_distances(self.arrays, self.arrays, metric)
+
+    def _bounded(self, planes: list[NDArray[Any]]) -> list[NDArray[Any]]:
+        for row, bits in self._visible.items():
+            planes[row] *= np.unpackbits(bits, axis=1, count=self.sizes[row][1]).view(np.bool_)
+        return planes
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -101,13 +108,22 @@ def detect(
     if isinstance(images, str | os.PathLike) or is_one_array:
         raise UsageError("detect takes a list of images; for a folder, use run")
     # Threads work behind the iterator, which may reuse its buffer for the next image.
-    held = (i if isinstance(i, str | os.PathLike) else as_rgb(i).copy() for i in images)
-    scaled = list(thread_map(partial(to_working_size, side=chosen.side), held))
+    held = (i if isinstance(i, str | os.PathLike) else as_picture(i) for i in images)
+    scaled = list(thread_map(partial(_scale, side=chosen.side), held))
     if not scaled:
         raise UsageError("detect needs at least one image")
-    pixels, sizes = np.stack([pixels for pixels, _ in scaled]), [size for _, size in scaled]
+    squares, sizes, visible, bits = zip(*scaled, strict=True)
+    pixels = np.stack(squares)
     analyser = _analyser(chosen, device_for(chosen, device, len(pixels)), cv2.getNumberOfCPUs())
-    return Result(pixels, sizes, _analyse(analyser, pixels, video))
+    arrays = within_visible(_analyse(analyser, pixels, video), visible)
+    return Result(pixels, list(sizes), arrays, {i: b for i, b in enumerate(bits) if b is not None})
+
+
+def _scale(image: Any, side: int) -> tuple[Any, ...]:
+    """Its pixels at the working size, its size, and what is visible at both sizes."""
+    picture = as_picture(image, side)
+    bits = None if picture.alpha is None else np.packbits(picture.alpha, axis=1)
+    return picture.rgb(side), picture.size, picture.visible(side), bits
 
 
 def _analyse(analyser: Analyser, pixels: NDArray[np.uint8], video: bool) -> Arrays:

@@ -19,7 +19,7 @@ import numpy as np
 from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import VideoReformatter
 
-from cosal_dask.collection import urls
+from cosal_dask.collection import colours, urls
 from cosal_dask.collection.decoding import Pixels, Size, UndecodableError, check_size
 
 # Playlists are left out: FFmpeg would follow them to other files and hosts.
@@ -167,10 +167,15 @@ def to_pixels(
     """The frame as a player shows it, scaled to `side` x `side` if given, and its own size."""
     height, width = frame.height, max(round(frame.width * pixel_aspect), 1)
     check_size(height, width)
+    transfer, primaries = frame.color_trc, frame.color_primaries
+    is_srgb = transfer not in (colours.PQ, colours.HLG) and primaries not in colours.TO_SRGB
+    layout = "rgb24" if is_srgb else "rgb48le"
     scaled = VideoReformatter().reformat(
-        frame, side or width, side or height, "rgb24", interpolation="AREA", threads=1
+        frame, side or width, side or height, layout, interpolation="AREA", threads=1
     )
     pixels = scaled.to_ndarray()
+    if not is_srgb:
+        pixels = colours.video_to_srgb(pixels, transfer, primaries)
     # `frame.side_data` would make a cycle, which keeps the frame until the next collection.
     if matrix := SideDataContainer(frame).get("DISPLAYMATRIX"):  # type: ignore[call-arg]
         # A stored (x, y) is shown at (ax + cy, bx + dy).

@@ -1,37 +1,36 @@
-"""Image bytes to upright RGB pixels, at full size or at the working size."""
+"""Image bytes to an upright picture: through Pillow, with a fast path for JPEG."""
 
 import io
-from collections.abc import Callable
+import re
+import struct
+from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 import simplejpeg
-from numpy.typing import NDArray
+
+from cosal_dask.collection.colours import to_bytes, transform_to_srgb
+from cosal_dask.collection.picture import Picture
+from cosal_dask.collection.picture import Pixels as Pixels
+from cosal_dask.collection.picture import Size as Size
 
 if TYPE_CHECKING:
-    from PIL import Image
-
-Pixels = NDArray[np.uint8]
-Size = tuple[int, int]
+    from PIL import Image, ImageFile
 
 MAX_PIXELS = 250_000_000
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
-_PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
-_RGB_PNG = b"\x08\x02"  # bit depth and colour type
+_JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
+# The segments that hold EXIF, XMP, a profile, or a thumbnail with a scan of its own.
+_JPEG_METADATA = re.compile(rb"\xff[\xe1-\xed]|JFXX")
+# A scan that ends with the lowest bit of one component's last coefficient.
+_FINAL_SCAN = re.compile(rb"\xff\xda\0\x08\x01(.)..\x3f[\0\x10]", re.DOTALL)
+_PNG_START, _TIFF_STARTS = b"\x89PNG", (b"II*", b"II+", b"MM\0")
 _HEIF_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")
-_ORIENTATION_TAG = 0x0112
-_UPRIGHT: dict[int, Callable[[Pixels], Pixels]] = {
-    2: lambda pixels: pixels[:, ::-1],
-    3: lambda pixels: pixels[::-1, ::-1],
-    4: lambda pixels: pixels[::-1],
-    5: lambda pixels: pixels.swapaxes(0, 1),
-    6: lambda pixels: np.rot90(pixels, -1),
-    7: lambda pixels: pixels[::-1, ::-1].swapaxes(0, 1),
-    8: lambda pixels: np.rot90(pixels),
-}
+_WIDTH_TAG, _HEIGHT_TAG, _ORIENTATION_TAG, _PROFILE_TAG = 256, 257, 274, 34675
+_FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # OpenCV's, after orientations over 4 transpose
 
 
 class UndecodableError(Exception):
@@ -42,49 +41,40 @@ class MissingDecoderError(UndecodableError):
     """The file may be sound, but reading it takes an extra."""
 
 
-def decode(data: bytes, side: int | None = None) -> tuple[Pixels, Size]:
-    """The picture as a viewer shows it, scaled to `side` x `side` if given, and its own size."""
+def decode(data: bytes, side: int | None = None) -> Picture:
+    """With `side`, a JPEG is decoded only as large as that working size needs."""
     if not data:
         raise UndecodableError("empty file")
-    decoded = _plain_jpeg(data, side) or _plain_png(data) or _any_format(data, side)
-    pixels, (height, width), orientation = decoded
-    if side is not None:
-        pixels = shrink(pixels, side)
-    if orientation not in _UPRIGHT:
-        return pixels, (height, width)
-    upright = np.ascontiguousarray(_UPRIGHT[orientation](pixels))
-    return upright, (width, height) if orientation > 4 else (height, width)
+    try:
+        if data.startswith(_JPEG_START):
+            return _fast_jpeg(data, side) or _any_format(_with_end_marker(data), side)
+        return _any_format(data, side)
+    except (UndecodableError, MemoryError):
+        raise
+    except Exception as error:  # decoders raise many kinds on damaged data
+        raise UndecodableError(f"damaged image: {error}") from None
 
 
-def shrink(pixels: Pixels, side: int) -> Pixels:
-    """Scale to a square, with every pixel contributing."""
-    height, width = pixels.shape[:2]
-    if max(height, width) > 4 * side:
-        # OpenCV averages areas only if neither axis grows.
-        pixels = _resize(pixels, min(height, side), min(width, side), cv2.INTER_AREA)
-    elif max(height, width) > 2 * side:
-        # Two bilinear halvings come close to that, in a fifth of the time.
-        pixels = _resize(pixels, 2 * side, 2 * side, cv2.INTER_LINEAR)
-    return _resize(pixels, side, side, cv2.INTER_LINEAR)
+def from_pillow(image: "Image.Image", size: Size | None = None) -> Picture:
+    """`size` is its height and width as stored, if it was decoded smaller."""
+    image.load()  # a TIFF turns itself now, and drops its orientation
+    plain, alpha, profile = image, None, image.info.get("icc_profile") or b""
+    if image.mode.startswith(("I", "F")):
+        from PIL import Image
 
-
-def _resize(pixels: Pixels, height: int, width: int, interpolation: int) -> Pixels:
-    return np.asarray(cv2.resize(pixels, (width, height), interpolation=interpolation))
-
-
-def from_pillow(picture: "Image.Image") -> Pixels:
-    from PIL import ImageOps
-
-    return _to_rgb(ImageOps.exif_transpose(picture))
-
-
-def on_white(rgba: Pixels) -> Pixels:
-    from PIL import Image
-
-    picture = Image.fromarray(rgba)
-    canvas = Image.new("RGB", picture.size, "white")
-    canvas.paste(picture, mask=picture)
-    return np.asarray(canvas)
+        plain = Image.fromarray(to_bytes(values := np.asarray(image)))
+        if "transparency" in image.info:
+            alpha = (values != image.info["transparency"]) * np.uint8(255)
+    elif image.has_transparency_data:
+        plain = image if image.mode in ("LA", "RGBA") else image.convert("RGBA")
+        alpha = np.asarray(plain.getchannel("A"))
+        plain = plain.convert(plain.mode[:-1])
+    if not profile.startswith(b"RGB ", 16):
+        transform = transform_to_srgb(profile, plain.mode)
+        plain, profile = transform.apply(plain) if transform else plain, b""
+    colours = np.asarray(plain if plain.mode == "RGB" else plain.convert("RGB"))
+    alpha = None if alpha is None or alpha.min() == 255 else alpha
+    return _upright(Picture(colours, size or (image.height, image.width), alpha, profile), image)
 
 
 def check_size(height: int, width: int) -> None:
@@ -94,14 +84,45 @@ def check_size(height: int, width: int) -> None:
         )
 
 
-def _plain_jpeg(data: bytes, side: int | None) -> tuple[Pixels, Size, int] | None:
-    """The fast path, which hardly holds the GIL. None leaves an odd or damaged file to Pillow."""
-    if not data.startswith(b"\xff\xd8"):
-        return None
+def _upright(stored: Picture, metadata: "Image.Image") -> Picture:
+    try:
+        orientation = int(metadata.getexif().get(_ORIENTATION_TAG, 1))
+    except Exception:  # viewers show a picture with damaged metadata as it is stored
+        return stored
+    is_turned = 5 <= orientation <= 8
+
+    def turn(pixels: Pixels) -> Pixels:
+        turned = cv2.transpose(pixels) if is_turned else pixels
+        flipped = cv2.flip(turned, _FLIPS[orientation]) if orientation in _FLIPS else turned
+        return np.asarray(flipped, np.uint8)
+
+    size = stored.size[::-1] if is_turned else stored.size
+    alpha = None if stored.alpha is None else turn(stored.alpha)
+    return Picture(turn(stored.colours), size, alpha, stored.profile)
+
+
+def _with_end_marker(jpeg: bytes) -> bytes:
+    """Add a missing end marker, if no pixel is missing with it."""
+    if jpeg.endswith(_JPEG_END) or not (header := _open(jpeg)):
+        return jpeg
+    check_size(header.height, header.width)
+    # A progressive file that was cut between two scans would decode without complaint.
+    finished = len(set(_FINAL_SCAN.findall(jpeg)))
+    if "progressive" not in header.info or finished == len(header.getbands()):
+        with suppress(ValueError, KeyError):
+            simplejpeg.decode_jpeg(jpeg + _JPEG_END, min_height=1, min_width=1)
+            return jpeg + _JPEG_END
+    return jpeg
+
+
+def _fast_jpeg(data: bytes, side: int | None) -> Picture | None:
+    """It hardly holds the GIL. None leaves an odd or damaged file to Pillow."""
     try:
         height, width, colour_space, _ = simplejpeg.decode_jpeg_header(data)
         check_size(height, width)
-        if colour_space in ("CMYK", "YCCK"):
+        header = _open(data) if _JPEG_METADATA.search(data, 0, data.find(_JPEG_SCAN)) else None
+        profile = (header and header.info.get("icc_profile")) or b""
+        if colour_space in ("CMYK", "YCCK") or profile[16:20] not in (b"", b"RGB "):
             return None
         # Only these reductions have SIMD transforms; 3/8 is slower than 4/8.
         factor = next((n for n in (8, 4, 2) if side and min(height, width) >= n * side), 1)
@@ -110,65 +131,12 @@ def _plain_jpeg(data: bytes, side: int | None) -> tuple[Pixels, Size, int] | Non
         )
     except (ValueError, KeyError):
         return None
-    return pixels, (height, width), _orientation(_exif_segment(data))
-
-
-def _plain_png(data: bytes) -> tuple[Pixels, Size, int] | None:
-    """Opaque, upright 8-bit RGB, which OpenCV decodes a third faster than Pillow."""
-    if not (data.startswith(_PNG_START) and data.startswith(_RGB_PNG, 24)):
-        return None
-    size = int.from_bytes(data[20:24]), int.from_bytes(data[16:20])
-    check_size(*size)
-    # Only the pixels go on: libpng would print a warning for each odd piece of metadata.
-    view, start, kept = memoryview(data), 8, []
-    while (end := start + 12 + int.from_bytes(data[start : start + 4])) <= len(data):
-        kind = data[start + 4 : start + 8]
-        if kind in (b"tRNS", b"eXIf", b"acTL"):
-            return None
-        if kind in (b"IHDR", b"IDAT", b"IEND"):
-            kept.append(view[start:end])
-        if kind == b"IEND":
-            bare = np.frombuffer(b"".join([view[:8], *kept]), np.uint8)
-            pixels = cv2.imdecode(bare, cv2.IMREAD_COLOR_RGB) if max(size) < 2**19 else None
-            return None if pixels is None else (np.asarray(pixels, np.uint8), size, 1)
-        start = end
-    return None
-
-
-def _exif_segment(jpeg: bytes) -> bytes:
-    """Hop from marker to marker: Pillow's full parse would hold the GIL ten times as long."""
-    start = 2
-    while jpeg[start] == 0xFF and jpeg[start + 1] != 0xDA:
-        if jpeg[start + 1] == 0xFF:
-            start += 1
-            continue
-        end = start + 2 + int.from_bytes(jpeg[start + 2 : start + 4])
-        if jpeg[start + 1] == 0xE1 and jpeg.startswith(b"Exif\0\0", start + 4):
-            return jpeg[start + 4 : end]
-        start = end
-    return b""
-
-
-def _orientation(exif_bytes: bytes) -> int:
-    if not exif_bytes:
-        return 1
-    from PIL import Image
-
-    exif = Image.Exif()
-    try:
-        exif.load(exif_bytes)
-        return int(exif.get(_ORIENTATION_TAG, 1))
-    except Exception:  # viewers show a picture with damaged metadata as it is stored
-        return 1
+    picture = Picture(pixels, (height, width), None, profile)
+    return _upright(picture, header) if header else picture
 
 
 @cache
 def _pillow_formats() -> tuple[str, ...]:
-    from PIL import Image
-
-    # Pillow's own guard would refuse a 200 MP camera's photos, and has no per-call setting.
-    if Image.MAX_IMAGE_PIXELS is not None:
-        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
     try:
         import pillow_heif
     except ImportError:
@@ -177,48 +145,76 @@ def _pillow_formats() -> tuple[str, ...]:
     return (*_FORMATS, "HEIF")
 
 
-def _any_format(data: bytes, side: int | None) -> tuple[Pixels, Size, int]:
-    from PIL import Image, UnidentifiedImageError
+def _open(data: bytes) -> "ImageFile.ImageFile | None":
+    """`Image.open` would refuse a 200 MP photo, by a limit that is the host program's to set."""
+    from PIL import Image
 
-    formats = _pillow_formats()
+    Image.preinit()
+    for name in _pillow_formats():
+        if name not in Image.OPEN:
+            Image.init()
+        opener, accepts = Image.OPEN[name]
+        if accepts and accepts(data[:16]) is True:
+            with suppress(SyntaxError):
+                return opener(io.BytesIO(data), "")
+    return None
+
+
+def _any_format(data: bytes, side: int | None) -> Picture:
+    from PIL import Image
+
     try:
-        with Image.open(io.BytesIO(data), formats=formats) as picture:
-            size = picture.height, picture.width
-            check_size(*size)
-            if side is not None and picture.format in ("JPEG", "MPO"):
-                picture.draft(None, (side, side))
-            picture.load()
-            # TIFF's loader turns the picture itself, and leaves no "exif" here.
-            return _to_rgb(picture), size, _orientation(picture.info.get("exif", b""))
-    except UnidentifiedImageError:
-        if "HEIF" not in formats and data.startswith(_HEIF_BRANDS, 4):
-            raise MissingDecoderError("HEIC needs an extra: install cosal-dask[heif]") from None
-        raise UndecodableError("not an image, or its header is damaged") from None
-    except Image.DecompressionBombError:
-        raise UndecodableError(f"above the limit of {MAX_PIXELS // 10**6} megapixels") from None
-    except (UndecodableError, MemoryError):
+        if (image := _open(data)) is None:
+            if "HEIF" not in _pillow_formats() and data.startswith(_HEIF_BRANDS, 4):
+                raise MissingDecoderError("HEIC needs an extra: install cosal-dask[heif]")
+            return _beyond_pillow(data)
+        size = image.height, image.width
+        check_size(*size)
+        if image.format == "TIFF" and size[0] * size[1] > (Image.MAX_IMAGE_PIXELS or MAX_PIXELS):
+            return _beyond_pillow(data)
+        is_deep_colour = image.mode in ("RGB", "RGBA") and ";16" in str(image.tile[:1])
+        is_reduced = side and image.format in ("JPEG", "MPO") and image.draft(None, (side, side))
+        picture = from_pillow(image, size if is_reduced else None)
+    except (Image.DecompressionBombError, ValueError) as error:
+        # Pillow's limits on a WebP's pixels and on a PNG's text have no setting for one call.
+        if data.startswith(b"WEBP", 8) or "MAX_TEXT" in str(error):
+            return _beyond_pillow(data)
         raise
-    except Exception as error:  # Pillow's decoders raise many kinds on damaged data
-        raise UndecodableError(f"damaged image: {error}") from None
+    # Pillow keeps the upper byte, which holds little of 10 to 14 bits.
+    if is_deep_colour and image.format != "BMP" and np.mean(picture.colours >= 64) < 0.01:
+        return _beyond_pillow(data)
+    return picture
 
 
-def _to_rgb(picture: "Image.Image") -> Pixels:
-    if picture.mode.startswith(("I", "F")):
-        return _deep_grey_to_rgb(picture)
-    if picture.has_transparency_data:
-        return on_white(np.asarray(picture.convert("RGBA")))
-    return np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
+def _beyond_pillow(data: bytes) -> Picture:
+    """The pixels that Pillow has no mode for, or that its limits forbid."""
+    from PIL import Image, TiffImagePlugin
 
-
-def _deep_grey_to_rgb(picture: "Image.Image") -> Pixels:
-    """Pillow's own conversion clips everything above 255 to white."""
-    values = np.nan_to_num(np.asarray(picture, dtype=np.float32), posinf=0, neginf=0)
-    top = float(values.max())
-    if picture.mode.startswith("I;16"):
-        white = 65535.0
-    else:
-        white = next((limit for limit in (1.0, 255.0, 65535.0) if top <= limit), top)
-    grey = np.rint(values.clip(0) * (255 / white)).astype(np.uint8)
-    if "transparency" in picture.info:
-        grey[values == picture.info["transparency"]] = 255
-    return np.dstack([grey] * 3)
+    profile = None
+    if data.startswith(_PNG_START):
+        check_size(*struct.unpack(">II", data[16:24])[::-1])
+    elif data.startswith(b"WEBPVP8X", 8):  # a WebP of any other kind has at most 268 MP
+        check_size(*(int.from_bytes(data[at : at + 3], "little") + 1 for at in (27, 24)))
+    elif data.startswith(_TIFF_STARTS):
+        tags = TiffImagePlugin.ImageFileDirectory_v2(data[: 16 if b"+" in data[:4] else 8])
+        (file := io.BytesIO(data)).seek(tags.next)
+        tags.load(file)
+        profile = tags.get(_PROFILE_TAG)
+        check_size(tags.get(_HEIGHT_TAG, 0), tags.get(_WIDTH_TAG, 0))
+    elif not data.startswith(b"WEBP", 8):
+        raise UndecodableError("not an image, or its header is damaged")
+    found, kinds, metadata = cv2.imdecodeWithMetadata(
+        np.frombuffer(data, np.uint8), flags=cv2.IMREAD_UNCHANGED
+    )
+    if found is None:
+        raise UndecodableError("damaged image, or pixels of a kind that cannot be read")
+    check_size(*found.shape[:2])
+    planes = np.atleast_3d(found)
+    parts = [part for part in (planes[..., 2::-1], planes[..., 3:]) if part.size]
+    pixels = np.dstack([part if part.dtype == np.uint8 else to_bytes(part) for part in parts])
+    image = Image.fromarray(pixels if pixels.shape[2] > 1 else pixels[..., 0])
+    image.info["icc_profile"] = profile
+    for kind, value in zip(kinds, metadata, strict=True):
+        if kind < 3:  # OpenCV's IMAGE_METADATA_* numbers
+            image.info[("exif", "xmp", "icc_profile")[kind]] = value.tobytes()
+    return from_pillow(image)

@@ -20,7 +20,7 @@ from cosal_dask.errors import CosalError
 ROOT_GROUP = "."
 IMAGE_SUFFIXES = (
     *(".jpg", ".png", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".heic"),
-    *(".heif", ".hif", ".jpe", ".jfif", ".mpo", ".jp2", ".ppm", ".pgm", ".pnm"),
+    *(".heif", ".hif", ".jpe", ".jfif", ".mpo", ".jp2", ".j2k", ".ppm", ".pgm", ".pnm"),
 )
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 _ZARR_ROOT = "zarr.json"

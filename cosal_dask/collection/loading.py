@@ -6,25 +6,23 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cosal_dask.collection import urls
+from cosal_dask.collection.colours import to_bytes
 from cosal_dask.collection.decoding import (
     MissingDecoderError,
-    Pixels,
-    Size,
     UndecodableError,
     decode,
     from_pillow,
-    on_white,
-    shrink,
 )
 from cosal_dask.collection.folders import stamp_of
 from cosal_dask.collection.items import Item, Skipped
+from cosal_dask.collection.picture import Picture, Pixels, Size
 from cosal_dask.collection.video import FrameReader
 from cosal_dask.errors import CosalError
 
@@ -42,6 +40,8 @@ class Loaded:
     pixels: Pixels
     sizes: NDArray[np.int32]
     skipped: list[Skipped]
+    # By id, for the images that have transparency: which of their pixels show anything.
+    visible: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
 
 
 class _ReadError(Exception):
@@ -65,11 +65,15 @@ def load(items: Sequence[Item], side: int, threads: int | None = None) -> Loaded
     pixels = np.empty((len(items), side, side, 3), np.uint8)
     sizes = np.empty((len(items), 2), np.int32)
     failures: dict[int, Exception] = {}
+    visible: dict[str, NDArray[np.bool_]] = {}
     videos = FrameReader()
 
     def attempt(index: int) -> None:
         try:
-            pixels[index], sizes[index] = _decode_item(items[index], side, videos)
+            picture = _decode_item(items[index], side, videos)
+            pixels[index], sizes[index] = picture.rgb(side), picture.size
+            if (shown := picture.visible(side)) is not None:
+                visible[items[index].id] = shown
             failures.pop(index, None)
         except _FAILURES as error:
             # A traceback would keep the file's bytes alive.
@@ -93,18 +97,18 @@ def load(items: Sequence[Item], side: int, threads: int | None = None) -> Loaded
     videos.close()
 
     if not failures:
-        return Loaded(tuple(items), pixels, sizes, [])
+        return Loaded(tuple(items), pixels, sizes, [], visible)
     kept = [index for index in range(len(items)) if index not in failures]
     skipped = [
         Skipped(items[index].id, str(error), isinstance(error, _ReadError | MissingDecoderError))
         for index, error in sorted(failures.items())
     ]
-    return Loaded(tuple(items[index] for index in kept), pixels[kept], sizes[kept], skipped)
+    return Loaded(tuple(items[i] for i in kept), pixels[kept], sizes[kept], skipped, visible)
 
 
 def read_image(image: Location) -> Pixels:
-    """The whole picture as (height, width, 3) RGB, upright."""
-    return _read_or_raise(image, None)[0]
+    """The whole picture as (height, width, 3) sRGB, upright."""
+    return _read_or_raise(image, None).rgb()
 
 
 def frame_time(frame: Item) -> float | None:
@@ -116,39 +120,51 @@ def frame_time(frame: Item) -> float | None:
 
 def to_working_size(image: Any, side: int) -> tuple[Pixels, Size]:
     """A path, URL, array or Pillow image as (side, side, 3) RGB, and its own (height, width)."""
+    picture = as_picture(image, side)
+    return picture.rgb(side), picture.size
+
+
+def as_picture(image: Any, side: int | None = None) -> Picture:
+    """With `side`, a file is decoded only as large as that working size needs.
+
+    An array is grey, RGB or RGBA, of uint8, uint16, bool, or floats in [0, 1].
+    """
+    if isinstance(image, Picture):
+        return image
     if isinstance(image, Item | str | os.PathLike):
         return _read_or_raise(image, side)
-    pixels = as_rgb(image)
-    return shrink(pixels, side), (pixels.shape[0], pixels.shape[1])
-
-
-def as_rgb(image: Any) -> Pixels:
-    """Grey, RGB or RGBA values (uint8, uint16, bool, or floats in [0, 1]) as RGB uint8."""
     if hasattr(image, "getexif"):
         return from_pillow(image)
     values = np.asarray(image)
     planes = values[..., None] if values.ndim == 2 else values
     if planes.ndim != 3 or planes.shape[2] not in (1, 3, 4) or not planes.size:
         raise CosalError(f"an image must have shape (height, width[, 3 or 4]), not {values.shape}")
-    if planes.dtype != np.uint8:
-        planes = _to_bytes(planes)
-    if planes.shape[2] == 4:
-        return on_white(planes)
-    return np.repeat(planes, 3, axis=2) if planes.shape[2] == 1 else np.ascontiguousarray(planes)
+    colours = _to_bytes(planes[..., :3])
+    alpha = _to_bytes(planes[..., 3]) if planes.shape[2] == 4 else None
+    return Picture(
+        np.repeat(colours, 3, axis=2) if planes.shape[2] == 1 else colours,
+        (planes.shape[0], planes.shape[1]),
+        None if alpha is None or alpha.min() == 255 else alpha,
+    )
 
 
 def _to_bytes(values: NDArray[Any]) -> Pixels:
-    white = 65535 if values.dtype == np.uint16 else 255 if values.dtype.kind in "iu" else 1
+    """Always a copy: the caller may reuse its buffer."""
+    if values.dtype == np.uint8:
+        return values.copy()
+    if values.dtype == np.uint16:
+        return to_bytes(values)
+    white = 255 if values.dtype.kind in "iu" else 1
     if values.dtype.kind not in "biuf" or not 0 <= values.min() <= values.max() <= white:
         raise CosalError(f"an image of {values.dtype} must hold numbers from 0 to {white}")
-    return np.asarray(np.rint(values * np.float32(255 / white)), dtype=np.uint8)
+    return np.asarray(np.rint(values * np.float32(255 / white)), np.uint8, order="C")
 
 
 def _retry_waits(remote: bool) -> tuple[float, ...]:
     return urls.REMOTE_RETRY_WAITS if remote else LOCAL_RETRY_WAITS
 
 
-def _read_or_raise(image: Location, side: int | None) -> tuple[Pixels, Size]:
+def _read_or_raise(image: Location, side: int | None) -> Picture:
     if not isinstance(image, Item):
         image = Item(urls.redact(os.fspath(image)), os.fspath(image), "")
     waits = list(_retry_waits(urls.is_url(image.location)))
@@ -161,11 +177,12 @@ def _read_or_raise(image: Location, side: int | None) -> tuple[Pixels, Size]:
         time.sleep(waits.pop(0))
 
 
-def _decode_item(item: Item, side: int | None, videos: FrameReader) -> tuple[Pixels, Size]:
+def _decode_item(item: Item, side: int | None, videos: FrameReader) -> Picture:
     location = item.location
     with _naming_read_failures():
         if item.frame is not None:
-            return videos.read(location, item.stamp or stamp_of(location), item.frame, side)
+            stamp = item.stamp or stamp_of(location)
+            return Picture(*videos.read(location, stamp, item.frame, side))
         data = urls.fetch(location) if urls.is_url(location) else _read_file(location)
     return decode(data, side)
 

@@ -32,6 +32,7 @@ class Reader:
             np.concatenate([portion.pixels for portion in portions]),
             np.concatenate([portion.sizes for portion in portions]),
             [skip for portion in portions for skip in portion.skipped],
+            {id: shown for portion in portions for id, shown in portion.visible.items()},
         )
 
     def _portion(self, items: Sequence[Item]) -> Loaded:
@@ -58,5 +59,6 @@ def split(loaded: Loaded, groups: Sequence[Sequence[Item]]) -> list[Loaded]:
     for items in groups:
         skipped = [causes[item.id] for item in items if id(item) not in was_read] if causes else []
         rows = slice(start, start := start + len(items) - len(skipped))
-        shares.append(Loaded(loaded.items[rows], loaded.pixels[rows], loaded.sizes[rows], skipped))
+        own = loaded.items[rows], loaded.pixels[rows], loaded.sizes[rows]
+        shares.append(Loaded(*own, skipped, loaded.visible))
     return shares

@@ -11,7 +11,7 @@ from itertools import chain
 import numpy as np
 from distributed.metrics import context_meter
 
-from cosal_dask.analysis import CHUNK, Arrays, video_times
+from cosal_dask.analysis import CHUNK, Arrays, video_times, within_visible
 from cosal_dask.collection import Item, Loaded, frame_numbers, urls
 from cosal_dask.engine import worker
 from cosal_dask.engine.lanes import Lane
@@ -140,6 +140,7 @@ class _PartMaker:
             return self._reader.read(items)
 
     def _append(self, loaded: Loaded, arrays: Arrays) -> None:
+        within_visible(arrays, (loaded.visible.get(item.id) for item in loaded.items))
         self._part.append([item.id for item in loaded.items], {"sizes": loaded.sizes, **arrays})
 
     @contextmanager

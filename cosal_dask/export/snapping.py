@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.collection.decoding import Pixels, shrink
+from cosal_dask.collection.picture import Pixels, shrink
 from cosal_dask.resize import scale_mask
 
 _WINDOW = 5  # stored pixels

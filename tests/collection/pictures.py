@@ -1,9 +1,11 @@
 """Small test pictures, and a way to look at a source."""
 
 import io
+import struct
+from functools import cache
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageCms
 
 from cosal_dask.collection import open_source
 
@@ -24,6 +26,7 @@ def encoded(picture, format, **options):
 
 
 JPEG = encoded(scene(), "JPEG", quality=95)
+DISC = np.hypot(*(np.indices((160, 200)) - [[[80]], [[100]]])) < 45
 
 
 def plant(root, *names):
@@ -41,3 +44,26 @@ def listing(source, **options):
 def difference(first, second):
     assert first.shape == second.shape
     return np.abs(first.astype(float) - second).mean()
+
+
+def disc(inside, outside, dtype=np.uint8):
+    """A disc in the middle of 200 x 160."""
+    return np.array([outside, inside], dtype)[DISC.astype(int)]
+
+
+@cache
+def linear_profile():
+    """A profile in which 128 is half of white's light, so 188 in sRGB."""
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    at = srgb.index(b"para")
+    return srgb[:at] + b"curv" + bytes(8) + srgb[at + 12 :]
+
+
+def icc_profile(kind, tags):
+    """`kind` is its class, colour space and connection space."""
+    start, table = 132 + 12 * len(tags), b""
+    for name, body in tags.items():
+        table += name + struct.pack(">II", start, len(body))
+        start += len(body)
+    header = struct.pack(">I4xI12s12x4s88xI", start, 0x02100000, kind, b"acsp", len(tags))
+    return header + table + b"".join(tags.values())

@@ -17,6 +17,11 @@ RGB = Image.fromarray(scene())
 GREY = scene()[..., 0]
 
 
+def decode(data, side=None):
+    picture = decoding.decode(data, side)
+    return picture.rgb(side), picture.size
+
+
 def load_one(tmp_path, data, name="a.jpg", side=32):
     (tmp_path / name).write_bytes(data)
     return load([Item(name, str(tmp_path / name), "")], side)
@@ -58,9 +63,7 @@ def test_every_format_gives_the_clean_picture(tmp_path, picture, format, options
     ],
 )
 def test_grey_of_any_depth(values, format, tolerance):
-    assert (
-        difference(decoding.decode(encoded(values, format))[0], np.dstack([GREY] * 3)) <= tolerance
-    )
+    assert difference(decode(encoded(values, format))[0], np.dstack([GREY] * 3)) <= tolerance
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF", "CMYK"])
@@ -75,17 +78,17 @@ def test_exif_orientation_is_applied(format, orientation):
         stored, format = stored.convert("CMYK"), "JPEG"
     data = encoded(stored, format, exif=exif, speed=10)
     for side, expected in [(None, shown), (16, to_working_size(shown, 16)[0])]:
-        pixels, size = decoding.decode(data, side)
+        pixels, size = decode(data, side)
         assert size == shown.shape[:2]
         assert difference(pixels, expected) < 4
 
 
 def test_damaged_exif_and_harmless_stray_bytes_do_not_cost_the_picture():
-    clean = decoding.decode(JPEG)[0]
+    clean = decode(JPEG)[0]
     bad_exif = JPEG[:2] + b"\xff\xe1\x00\x0cExif\0\0junk" + JPEG[2:]
     stray = JPEG.replace(b"\xff\xdb", b"\0\0\xff\xdb", 1)
     for data in (bad_exif, stray, JPEG + b"trailer"):
-        assert difference(decoding.decode(data)[0], clean) < 0.5
+        assert difference(decode(data)[0], clean) < 0.5
 
 
 @pytest.mark.parametrize("format", ["PNG", "WEBP", "TIFF", "palette"])
@@ -100,7 +103,7 @@ def test_colours_under_transparent_pixels_have_no_effect(format):
             data = encoded(picture, "PNG", transparency=0)
         else:
             data = encoded(rgba, format, lossless=True, exact=True)
-        results.append(decoding.decode(data, 32)[0])
+        results.append(decode(data, 32)[0])
     assert (results[0] == results[1]).all()
     assert (results[0][:, :10] == 255).all()
 
@@ -110,7 +113,7 @@ def test_reduced_decoding_stays_close_to_a_full_decode_and_box_filter(shape):
     y, x = np.mgrid[: shape[0], : shape[1]]
     stripes = 20 * np.sin(x * 1.3) * np.sin(y * 0.9)
     picture = (scene(*shape) + stripes[..., None]).clip(0, 255).astype(np.uint8)
-    pixels, size = decoding.decode(encoded(picture, "JPEG", quality=95), 128)
+    pixels, size = decode(encoded(picture, "JPEG", quality=95), 128)
     assert size == shape
     expected = Image.fromarray(picture)
     expected = expected.resize(np.minimum(expected.size, 128).tolist(), Image.Resampling.BOX)
@@ -149,7 +152,7 @@ def test_a_bad_file_is_named_and_the_rest_is_loaded(tmp_path, data, cause):
 def test_damage_anywhere_gives_a_picture_or_a_cause(format, position, junk):
     data = encoded(scene(24, 24), format)
     try:
-        pixels, _ = decoding.decode(data[:position] + junk + data[position + 1 :], 16)
+        pixels, _ = decode(data[:position] + junk + data[position + 1 :], 16)
     except decoding.UndecodableError as error:
         assert str(error)
     else:
@@ -173,7 +176,7 @@ def test_a_200_megapixel_photo_is_within_the_limit():
     at = JPEG.index(b"\xff\xc0") + 5
     header_only = JPEG[:at] + struct.pack(">HH", 12_240, 16_320) + JPEG[at + 4 : -50]
     with pytest.raises(decoding.UndecodableError, match="truncated"):
-        decoding.decode(header_only, 128)
+        decode(header_only, 128)
 
 
 def test_heic_without_the_extra_is_tried_again_later(tmp_path, monkeypatch):
@@ -232,7 +235,7 @@ def test_arrays_that_are_no_image_are_refused(image):
 def test_a_png_is_exact_and_quiet_whatever_its_metadata(capfd):
     pixels = scene(30, 50)
     data = encoded(Image.fromarray(pixels), "PNG", icc_profile=b"not a profile")
-    assert np.array_equal(decoding.decode(data)[0], pixels)
+    assert np.array_equal(decode(data)[0], pixels)
     assert capfd.readouterr().err == ""
     keyed = encoded(Image.fromarray(pixels), "PNG", transparency=tuple(pixels[0, 0].tolist()))
-    assert decoding.decode(keyed)[0][0, 0].tolist() == [255, 255, 255]
+    assert decode(keyed)[0][0, 0].tolist() == [255, 255, 255]

@@ -1,0 +1,73 @@
+"""A decoded picture, and how it is flattened and scaled for analysis."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from cosal_dask.collection.colours import transform_to_srgb
+
+Pixels = NDArray[np.uint8]
+Size = tuple[int, int]
+
+_BACKDROPS = (255, 0, 128)
+
+
+@dataclass(frozen=True, slots=True)
+class Picture:
+    """Upright. Its RGB `colours` are smaller than `size` if it was decoded for a working size."""
+
+    colours: Pixels
+    size: Size
+    alpha: Pixels | None = None  # None if it is opaque
+    profile: bytes = b""  # of its colours; none means sRGB
+
+    def rgb(self, side: int | None = None) -> Pixels:
+        """In sRGB, on a plain backdrop, and scaled to `side` x `side` if given."""
+        if not (transform := transform_to_srgb(self.profile, "RGB")):
+            return self.flat(side)
+        from PIL import Image
+
+        return np.asarray(transform.apply(Image.fromarray(self.flat(side))))
+
+    def flat(self, side: int | None = None) -> Pixels:
+        """The same in its own colour space, which saves time where only edges matter."""
+        pixels = self.colours if self.alpha is None else _on_backdrop(self.colours, self.alpha)
+        return pixels if side is None else shrink(pixels, side)
+
+    def visible(self, side: int) -> NDArray[np.bool_] | None:
+        """Which pixels at the working size are not wholly transparent. None if it is opaque."""
+        if self.alpha is None:
+            return None
+        shown = np.asarray(cv2.threshold(self.alpha, 0, 255, cv2.THRESH_BINARY)[1], np.uint8)
+        return _resize(shown, side, side, cv2.INTER_AREA) > 0
+
+
+def shrink(pixels: Pixels, side: int) -> Pixels:
+    """Scale to a square, with every pixel contributing."""
+    height, width = pixels.shape[:2]
+    if max(height, width) > 4 * side:
+        # OpenCV averages areas only if neither axis grows.
+        pixels = _resize(pixels, min(height, side), min(width, side), cv2.INTER_AREA)
+    elif max(height, width) > 2 * side:
+        # Two bilinear halvings come close to that, in a fifth of the time.
+        pixels = _resize(pixels, 2 * side, 2 * side, cv2.INTER_LINEAR)
+    return _resize(pixels, side, side, cv2.INTER_LINEAR)
+
+
+def _resize(pixels: Pixels, height: int, width: int, interpolation: int) -> Pixels:
+    return np.asarray(cv2.resize(pixels, (width, height), interpolation=interpolation))
+
+
+def _on_backdrop(colours: Pixels, alpha: Pixels) -> Pixels:
+    """On white, black or grey: the first against which nearly all of the object stands out."""
+    from PIL import Image
+
+    some = np.s_[:: len(alpha) // 128 + 1, :: alpha.shape[1] // 128 + 1]
+    shown = colours[some][alpha[some] > 0].astype(np.int16)
+    lost = [np.count_nonzero(abs(shown - grey).max(axis=1) < 48) for grey in _BACKDROPS]
+    grey = _BACKDROPS[int(np.maximum(lost, len(shown) // 50).argmin())]
+    canvas = Image.new("RGB", alpha.shape[::-1], (grey, grey, grey))
+    canvas.paste(Image.fromarray(colours), mask=Image.fromarray(alpha))
+    return np.asarray(canvas)

@@ -4,8 +4,9 @@ import hashlib
 import os
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from itertools import chain
 from pathlib import PurePosixPath
 
 from cosal_dask.collection.folders import IMAGE_SUFFIXES, ROOT_GROUP
@@ -19,7 +20,7 @@ class Names:
     """With `fold_case`, names are also kept apart on a disk that takes `A` for `a`."""
 
     def __init__(self, groups: Sequence[str], fold_case: bool = False) -> None:
-        self._key: Callable[[str], str] = _fold if fold_case else str
+        self._key: Callable[[str], str] = fold if fold_case else str
         # A group whose name can stand as it is keeps it, whatever other groups come to.
         folders = _distinct(groups, (_folder, _folder_unless_changed, _hashed), self._key)
         self._prefixes = {
@@ -46,6 +47,16 @@ class Names:
 
         spellings = (_stem, _file_name, _safe, _hashed)
         return [prefix + name for name in _distinct(ids, spellings, self._key, is_taken)]
+
+
+def mirrored(ids: Sequence[str], fold_case: bool = False) -> dict[str, str]:
+    """The name of each id, were it grouped with those that share its folder."""
+    folders = defaultdict(list)
+    for id in ids:
+        folders[id.rpartition("/")[0] or ROOT_GROUP].append(id)
+    names = Names(list(folders), fold_case)
+    pairs = (zip(own, names.of(folder, own), strict=True) for folder, own in folders.items())
+    return dict(chain.from_iterable(pairs))
 
 
 def without_extension(path: str) -> str:
@@ -75,7 +86,7 @@ def _distinct(
             names[index] = spellings[tried[index]](texts[index])
 
 
-def _fold(name: str) -> str:
+def fold(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosal_dask.collection import Source, open_source
-from cosal_dask.collection.decoding import Pixels
+from cosal_dask.collection.picture import Picture, Pixels
 from cosal_dask.errors import CosalError
-from cosal_dask.naming import Names
+from cosal_dask.naming import Names, mirrored
 from cosal_dask.resize import scale_map
 
 # Scoring a folder of maps needs no store, and is a fifth quicker for not importing it.
@@ -28,7 +28,7 @@ StoreLike: TypeAlias = "Store | str | os.PathLike[str]"
 
 
 class Frame(NamedTuple):
-    pixels: Pixels
+    picture: Picture
     second: float | None
 
 
@@ -52,7 +52,9 @@ def as_store(store: StoreLike) -> Store:
 
 def walk(store: Store, arrays: Sequence[str], fold_case: bool = False) -> Iterator[Result]:
     """Every result, with its row of each of the named arrays."""
-    names, group_sizes = Names(store.groups, fold_case), store.group_sizes
+    # Under `--group-by none` each image is a group, named by its id.
+    alone = mirrored(store.groups, fold_case) if store.group_by == "none" else {}
+    names, group_sizes = Names([] if alone else store.groups, fold_case), store.group_sizes
     names_in_huge_groups: dict[str, dict[str, str]] = {}
     for block in store.blocks():
         listed = block.read(["ids", "sizes"])
@@ -60,7 +62,9 @@ def walk(store: Store, arrays: Sequence[str], fold_case: bool = False) -> Iterat
         labels: list[tuple[str, str, str]] = []
         for group, count in zip(block.groups, block.counts.tolist(), strict=True):
             here = ids[len(labels) : len(labels) + count]
-            if count == group_sizes[group]:
+            if alone:
+                paths = [alone[group]]
+            elif count == group_sizes[group]:
                 paths = names.of(group, here)
             else:
                 if group not in names_in_huge_groups:

@@ -5,6 +5,7 @@ import numpy as np
 from PIL import Image
 
 from cosal_dask.collection import load, open_source
+from cosal_dask.kernels import load_backend
 from cosal_dask.settings import Settings
 from cosal_dask.store import open_store
 from cosal_dask.store.files import open_files
@@ -42,10 +43,11 @@ def known_store(source, location, piece_size=10**6):
             masks = (loaded.pixels[..., 0] > 125).astype(np.uint8)
             presence = masks.any(axis=(1, 2)).astype(np.float32)
             arrays = {"maps": loaded.pixels[..., 0].copy(), "masks": masks, "presence": presence}
+            arrays["thumbnails"] = load_backend("cpu").thumbnails(loaded.pixels, 2)
             parts[-1].append([item.id for item in loaded.items], arrays | {"sizes": loaded.sizes})
             means = np.array([cv2.mean(pixels) for pixels in loaded.pixels]) / 255
             distances = np.abs(means[:, None] - means).sum(axis=2) if len(starts) == 1 else None
-            label = Label(group.name, 1, False, number, len(starts))
+            label = Label(group.name, 1, group.video, number, len(starts))
             parts[-1].end_piece(label, distances, loaded.skipped)
     writer.publish([piece for part in parts if part.rows for piece in part.write()])
     writer.claim.release("done")

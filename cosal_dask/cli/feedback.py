@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
     from cosal_dask.export import Exported
 
+_MOST_NAMED = 20
+
 
 def progress_bar(total: int | None) -> "tqdm[NoReturn]":
     """Shown only on a terminal, and only if the work takes a while."""
@@ -28,6 +30,11 @@ def report_export(done: "Exported", what: str, folder: str) -> int:
     status = name_left_out(list(done.skipped.items()))
     empty = f"; {done.empty:,} show no object" if done.empty else ""
     print(f"Wrote the {what} of {done.written:,} images to {folder}{empty}", file=sys.stderr)
+    for name in done.left_over[:_MOST_NAMED]:
+        print(one_line(f"left over: {name}"), file=sys.stderr)
+    if done.left_over:
+        kept = f"{len(done.left_over):,} older files, of images that are not in the store"
+        print(f"{folder} still holds {kept}; a new folder would not", file=sys.stderr)
     return status
 
 

@@ -31,7 +31,7 @@ def to_bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
     # Neither a hot pixel nor a highlight may darken the rest.
     usual, top = np.quantile(lit, (0.5, 0.999)).tolist() if lit.size else (1, 1)
     white = next((white for white in _WHITES if 64 <= top <= white), top) if usual > 1 else 1
-    return np.rint(values.clip(0, white) * np.float32(255 / white)).astype(np.uint8)
+    return np.asarray(np.rint(values.clip(0, white) * np.float32(255 / white)), np.uint8, order="C")
 
 
 @lru_cache(maxsize=16)
@@ -47,7 +47,7 @@ def transform_to_srgb(profile: bytes, mode: str) -> "ImageCms.ImageCmsTransform 
     except ImageCms.PyCMSError:
         return None
     probe = Image.frombytes(mode, (1024, 1), np.random.default_rng(0).bytes(4096))
-    change = np.subtract(transform.apply(probe), probe.convert("RGB"), dtype=int)
+    change = np.asarray(transform.apply(probe), int) - np.asarray(probe.convert("RGB"))
     return transform if np.abs(change).max() > 2 else None
 
 
@@ -57,7 +57,7 @@ def video_to_srgb(signal: NDArray[Any], transfer: int, primaries: int) -> NDArra
     if primaries in TO_SRGB:
         light = np.asarray(cv2.transform(light, np.array(TO_SRGB[primaries])))
     steps = (light * np.float32(_STEPS) + 0.5).clip(0, 2 * _STEPS).astype(np.uint16)
-    return _encoding(transfer in (PQ, HLG))[steps]
+    return np.asarray(_encoding(transfer in (PQ, HLG)).take(steps))
 
 
 @cache
@@ -80,8 +80,7 @@ def _encoding(is_hdr: bool) -> NDArray[np.uint8]:
     """The sRGB byte for each step of light, up to twice white."""
     light = np.arange(2 * _STEPS + 1) / _STEPS
     if is_hdr:
-        light = np.minimum(light, _KNEE) + (1 - _KNEE) * np.tanh(
-            (light - _KNEE).clip(0) / (1 - _KNEE)
-        )
+        over = (light - _KNEE).clip(0)
+        light += (1 - _KNEE) * np.tanh(over / (1 - _KNEE)) - over
     signal = np.where(light < 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
-    return np.rint(255 * signal.clip(0, 1)).astype(np.uint8)
+    return np.asarray(np.rint(255 * signal.clip(0, 1)), np.uint8)

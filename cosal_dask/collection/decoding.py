@@ -3,9 +3,10 @@
 import io
 import re
 import struct
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
@@ -30,6 +31,8 @@ _FINAL_SCAN = re.compile(rb"\xff\xda\0\x08\x01(.)..\x3f[\0\x10]", re.DOTALL)
 _PNG_START, _TIFF_STARTS = b"\x89PNG", (b"II*", b"II+", b"MM\0")
 _HEIF_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")
 _WIDTH_TAG, _HEIGHT_TAG, _ORIENTATION_TAG, _PROFILE_TAG = 256, 257, 274, 34675
+_BITS_TAG, _PLANAR_TAG = 258, 284
+_DEEP_PLANES = "a deep TIFF with separate colour planes; save it interleaved"
 _FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # OpenCV's, after orientations over 4 transpose
 
 
@@ -172,6 +175,9 @@ def _any_format(data: bytes, side: int | None) -> Picture:
         check_size(*size)
         if image.format == "TIFF" and size[0] * size[1] > (Image.MAX_IMAGE_PIXELS or MAX_PIXELS):
             return _beyond_pillow(data)
+        tags = getattr(image, "tag_v2", {})
+        if _has_deep_planes(tags) and image.info["compression"] == "raw":
+            raise UndecodableError(_DEEP_PLANES)  # Pillow would take them for 8 bits
         is_deep_colour = image.mode in ("RGB", "RGBA") and ";16" in str(image.tile[:1])
         is_reduced = side and image.format in ("JPEG", "MPO") and image.draft(None, (side, side))
         picture = from_pillow(image, size if is_reduced else None)
@@ -181,9 +187,14 @@ def _any_format(data: bytes, side: int | None) -> Picture:
             return _beyond_pillow(data)
         raise
     # Pillow keeps the upper byte, which holds little of 10 to 14 bits.
-    if is_deep_colour and image.format != "BMP" and np.mean(picture.colours >= 64) < 0.01:
+    if is_deep_colour and image.format in ("PNG", "TIFF") and np.mean(picture.colours >= 64) < 0.01:
         return _beyond_pillow(data)
     return picture
+
+
+def _has_deep_planes(tags: Mapping[int, Any]) -> bool:
+    bits = tags.get(_BITS_TAG, ())
+    return tags.get(_PLANAR_TAG) == 2 and len(bits) > 1 and bits[0] > 8
 
 
 def _beyond_pillow(data: bytes) -> Picture:
@@ -199,6 +210,8 @@ def _beyond_pillow(data: bytes) -> Picture:
         tags = TiffImagePlugin.ImageFileDirectory_v2(data[: 16 if b"+" in data[:4] else 8])
         (file := io.BytesIO(data)).seek(tags.next)
         tags.load(file)
+        if _has_deep_planes(tags):  # OpenCV garbles them
+            raise UndecodableError(_DEEP_PLANES)
         profile = tags.get(_PROFILE_TAG)
         check_size(tags.get(_HEIGHT_TAG, 0), tags.get(_WIDTH_TAG, 0))
     elif not data.startswith(b"WEBP", 8):

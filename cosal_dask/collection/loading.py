@@ -112,7 +112,7 @@ def read_image(image: Location) -> Pixels:
 
 
 def frame_time(frame: Item) -> float | None:
-    """The second at which a frame is shown. It is cheap just after `read_image`."""
+    """The second at which a frame is shown. It is cheap just after reading the frame."""
     if frame.frame is None:
         return None
     return _SHARED_READER.time(frame.location, frame.stamp or stamp_of(frame.location), frame.frame)

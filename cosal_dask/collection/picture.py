@@ -1,5 +1,6 @@
 """A decoded picture, and how it is flattened and scaled for analysis."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -31,9 +32,11 @@ class Picture:
 
         return np.asarray(transform.apply(Image.fromarray(self.flat(side))))
 
-    def flat(self, side: int | None = None) -> Pixels:
+    def flat(self, side: int | None = None, backdrops: Sequence[int] = _BACKDROPS) -> Pixels:
         """The same in its own colour space, which saves time where only edges matter."""
-        pixels = self.colours if self.alpha is None else _on_backdrop(self.colours, self.alpha)
+        pixels = self.colours
+        if self.alpha is not None:
+            pixels = _on_backdrop(pixels, self.alpha, backdrops)
         return pixels if side is None else shrink(pixels, side)
 
     def visible(self, side: int) -> NDArray[np.bool_] | None:
@@ -60,14 +63,14 @@ def _resize(pixels: Pixels, height: int, width: int, interpolation: int) -> Pixe
     return np.asarray(cv2.resize(pixels, (width, height), interpolation=interpolation))
 
 
-def _on_backdrop(colours: Pixels, alpha: Pixels) -> Pixels:
-    """On white, black or grey: the first against which nearly all of the object stands out."""
+def _on_backdrop(colours: Pixels, alpha: Pixels, greys: Sequence[int]) -> Pixels:
+    """On the first of the greys against which nearly all of the object stands out."""
     from PIL import Image
 
     some = np.s_[:: len(alpha) // 128 + 1, :: alpha.shape[1] // 128 + 1]
     shown = colours[some][alpha[some] > 0].astype(np.int16)
-    lost = [np.count_nonzero(abs(shown - grey).max(axis=1) < 48) for grey in _BACKDROPS]
-    grey = _BACKDROPS[int(np.maximum(lost, len(shown) // 50).argmin())]
+    lost = [np.count_nonzero(abs(shown - grey).max(axis=1) < 48) for grey in greys]
+    grey = greys[int(np.maximum(lost, len(shown) // 50).argmin())]
     canvas = Image.new("RGB", alpha.shape[::-1], (grey, grey, grey))
     canvas.paste(Image.fromarray(colours), mask=Image.fromarray(alpha))
     return np.asarray(canvas)

@@ -1,19 +1,19 @@
 """Choosing the groups and images that a report shows, and drawing them."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask import preview
-from cosal_dask.collection import Source, load
+from cosal_dask import originals, preview
+from cosal_dask.collection import Source
 from cosal_dask.collection.decoding import Pixels
 from cosal_dask.errors import CosalError
 from cosal_dask.results import seems_absent, spread
 from cosal_dask.store import Store
+from cosal_dask.store.parts import Arrays
 
 # Together these keep the pictures of a page under 16 MB.
 MAX_IMAGES = 1000
@@ -24,7 +24,6 @@ THUMBNAIL_BYTES = 4000
 _MAX_PER_SAMPLED_GROUP = 200
 _MAX_EXAMINED = 1024
 _MAX_HEAT_MAP_SIDE = 128
-_PHOTO_SIDE = 160
 _NEIGHBOURS = 4
 _ABSENT = 3  # as strong a doubt as being this many times too far from the others
 
@@ -94,8 +93,9 @@ def draw_group(store: Store, source: Source | None, name: str, count: int, most:
     others = [row for row in range(len(ids)) if row not in doubted]
     rows = sorted(doubted + [others[at] for at in spread(len(others), most - len(doubted))])
 
-    stored = store.read(name, ["maps", "masks", "sizes"], [row * examined.step for row in rows])
-    photos = read_photos(source, [ids[row] for row in rows])
+    wanted = ["maps", "masks", *originals.ARRAYS]
+    stored = store.read(name, wanted, [row * examined.step for row in rows])
+    photos = read_photos(store, source, stored)
     cards = []
     for at, row in enumerate(rows):
         photo, size = photos.get(ids[row]), stored["sizes"][at]
@@ -130,7 +130,8 @@ def draw_neighbours(
         nearest, is_global = card.nearest, False
     hits = [(card.id, 0.0), *nearest]
     ids = [id for id, _ in hits]
-    stored, photos = store.read_images(ids, ["maps", "sizes"]), read_photos(source, ids)
+    stored = store.read_images(ids, ["maps", *originals.ARRAYS])
+    photos = read_photos(store, source, stored)
     return is_global, [
         (id, distance, thumbnail(photos.get(id), saliency, size))
         for (id, distance), saliency, size in zip(
@@ -144,11 +145,6 @@ def thumbnail(photo: Pixels | None, saliency: Pixels, size: Sequence[int]) -> st
     return preview.jpeg_url(preview.fit(picture, preview.panel_size(size, 96)), THUMBNAIL_BYTES)
 
 
-def read_photos(source: Source | None, ids: Sequence[str]) -> dict[str, Pixels]:
-    """Those of the images that can still be read."""
-    items = []
-    for id in ids:
-        with suppress(CosalError):
-            items += [source.find(id)] if source else []
-    loaded = load(items, _PHOTO_SIDE)
-    return {item.id: pixels for item, pixels in zip(loaded.items, loaded.pixels, strict=True)}
+def read_photos(store: Store, source: Source | None, stored: Arrays) -> dict[str, Pixels]:
+    """Those of the images that can still be read, and have not changed."""
+    return originals.read_unchanged(source, stored, store.settings.side)[0] if source else {}

@@ -4,12 +4,13 @@ import os
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import IO
 
 import jinja2
 
 from cosal_dask import __version__
 from cosal_dask.collection import Source
-from cosal_dask.collection.outputs import replacing
+from cosal_dask.collection.outputs import check_replaceable, replacing
 from cosal_dask.errors import CosalError, UsageError
 from cosal_dask.evaluation import gallery
 from cosal_dask.evaluation.metrics import LABELS, Floats
@@ -43,6 +44,7 @@ def write_report(
     path = Path(file)
     if path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"a report's name must end with .html, which {file} does not")
+    check_replaceable(path, "report", _is_our_report)
     store, notes = as_store(store), []
     images: Source | None = None
     try:
@@ -64,7 +66,9 @@ def write_report(
             f"from {len(panels):,} of {len(sizes):,} groups."
         )
     if images and (unread := sum(not card.has_photo for card in cards)):
-        notes.append(f"{unread:,} of the photos can no longer be read from the source.")
+        notes.append(
+            f"{unread:,} of the photos can no longer be read from the source, or have changed."
+        )
     queries = [cards[at] for at in spread(len(cards), _NEIGHBOUR_QUERIES)]
     neighbours = list(thread_map(lambda c: gallery.draw_neighbours(store, images, c), queries))
 
@@ -88,6 +92,11 @@ def write_report(
     with replacing(path) as output:
         output.write(page.encode(errors="replace"))
     return Report(notes, scores)
+
+
+def _is_our_report(file: IO[bytes]) -> bool:
+    head = file.read(2**12)
+    return head.startswith(b"<!doctype html>") and b": co-saliency report</title>\n<style>" in head
 
 
 def _template() -> jinja2.Template:

@@ -19,9 +19,9 @@ _OPENING = b'{"info": {"description": "Common objects found by cosal-dask"}, "li
 Json = dict[str, Any]
 
 
-def is_our_file(path: str) -> bool:
+def kinds_of(path: str) -> tuple[str, ...]:
     with Path(path).open("rb") as file:
-        return file.read(len(_OPENING)) == _OPENING
+        return ("coco",) if file.read(len(_OPENING)) == _OPENING else ()
 
 
 def describe_mask(mask: NDArray[np.bool_]) -> Json | None:

@@ -12,7 +12,7 @@ from cosal_dask.collection.decoding import Pixels
 from cosal_dask.errors import CosalError
 from cosal_dask.export import coco, overlay
 from cosal_dask.export.folder import Exported, OutputFolder, check_choice
-from cosal_dask.export.pictures import Artist, Picture, read_ahead
+from cosal_dask.export.pictures import Artist, Kind, read_ahead
 from cosal_dask.naming import Names
 from cosal_dask.results import Result, StoreLike, as_store, source_of, walk
 
@@ -63,21 +63,22 @@ class _Export:
     progress: Callable[[], object]
     outcome: Exported = field(default_factory=Exported)
 
-    def write_pictures(self, what: Picture) -> None:
+    def write_pictures(self, what: Kind) -> None:
         fold_case = self.folder.folds_case()
-        self.folder.claim(f"{result.name}.png" for result in walk(self.store, [], fold_case))
-        results = walk(self.store, ["maps" if what == "maps" else "masks"], fold_case)
+        names = (f"{result.name}.png" for result in walk(self.store, [], fold_case))
+        self.outcome.left_over = self.folder.claim_all(names, what)
+        results = walk(self.store, ["maps"] if what == "maps" else self._arrays, fold_case)
         found = self._each(lambda result: self.artist.write(what, result, self.folder), results)
         self.outcome.empty = sum(not has_object for has_object in found)
 
     def write_coco(self) -> None:
-        self.folder.claim([coco.FILE_NAME], coco.is_our_file)
+        self.folder.claim([coco.FILE_NAME], "coco", coco.kinds_of)
 
         def describe(result: Result) -> tuple[Result, str, coco.Json | None]:
             file_name = self.source.path_of(result.id) if self.source else result.id
             return result, file_name, coco.describe_mask(self.artist.mask(result))
 
-        described = self._each(describe, walk(self.store, ["masks", "presence"]))
+        described = self._each(describe, walk(self.store, [*self._arrays, "presence"]))
         coco.write_coco(self.folder.place(coco.FILE_NAME), self.store.groups, described)
 
     def write_overlays(self) -> None:
@@ -85,15 +86,20 @@ class _Export:
             raise CosalError(f"{self.store.files.name} holds no video and no folder of frames")
         names = Names(self.store.groups, self.folder.folds_case())
         files = {video: names.folder_of(video) + overlay.FILE_NAME for video in videos}
-        self.folder.claim(files.values())
+        self.outcome.left_over = self.folder.claim_all(files.values(), "overlay")
 
         def draw(result: Result) -> tuple[str, Pixels, float | None]:
-            image, second = self.artist.image(result), result.frame.second if result.frame else None
-            return result.group, overlay.draw(image, self.artist.mask(result, image)), second
+            picture = self.artist.picture(result)
+            drawn = overlay.draw(picture.rgb(), self.artist.mask(result, picture))
+            return result.group, drawn, result.frame.second if result.frame else None
 
         frames = (frame for video in videos for frame in overlay.frames_of(self.store, video))
         for video, drawn in groupby(self._each(draw, frames), lambda frame: frame[0]):
             overlay.write_video(self.folder.place(files[video]), (frame[1:] for frame in drawn))
+
+    @property
+    def _arrays(self) -> list[str]:
+        return ["masks", "thumbnails"] if self.source else ["masks"]
 
     def _each(self, work: Callable[[Result], T], results: Iterable[Result]) -> Iterator[T]:
         videos, advice = self.store.videos, "; say where they are with --source"

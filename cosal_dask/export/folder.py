@@ -10,6 +10,7 @@ from typing import TypeVar
 from cosal_dask.collection import outputs, redact
 from cosal_dask.collection.urls import is_url
 from cosal_dask.errors import CosalError, UsageError
+from cosal_dask.naming import fold
 from cosal_dask.parallel import thread_map
 
 T = TypeVar("T")
@@ -23,6 +24,7 @@ class Exported:
     written: int = 0
     empty: int = 0  # of the written ones, those whose mask holds no object
     skipped: dict[str, str] = field(default_factory=dict)
+    left_over: list[str] = field(default_factory=list)  # files of images that the store has lost
 
     def each(
         self,
@@ -53,7 +55,7 @@ class Exported:
 
 
 class OutputFolder:
-    """It replaces files that cosal wrote, and never any other."""
+    """It replaces files of the same kind that cosal wrote, and never any other."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         if is_url(os.fspath(folder)):
@@ -71,9 +73,12 @@ class OutputFolder:
             return (self.root / Path(probe.name).name.upper()).exists()
 
     def claim(
-        self, names: Iterable[str], is_ours: Callable[[str], bool] = outputs.is_our_output
+        self,
+        names: Iterable[str],
+        kind: str,
+        kinds_of: Callable[[str], Sequence[str]] = outputs.kinds_of,
     ) -> None:
-        """Refuse, before anything is written, if one of these files is someone else's."""
+        """Refuse, before anything is written, if one of these files is not our own of this kind."""
         for name in () if self._is_new else names:
             path = f"{self.root}/{name}"
             try:
@@ -82,11 +87,28 @@ class OutputFolder:
                 continue
             except NotADirectoryError:  # such as a video, whose frames' folder has its name
                 path = next(str(parent) for parent in Path(path).parents if parent.exists())
-            else:
-                if is_ours(path):
-                    continue
-            raise CosalError(f"{path} exists and cosal did not write it; choose another folder")
+            if kind not in (kinds := kinds_of(path)):
+                cause = f"is one of cosal's {kinds[0]}" if kinds else "cosal did not write it"
+                raise CosalError(f"{path} exists and {cause}; choose another folder")
         outputs.mark_folder(self.root)
+
+    def claim_all(self, names: Iterable[str], kind: str) -> list[str]:
+        """Claim the files of a whole export, and name those of earlier ones that it leaves."""
+        if not (self.root / outputs.MARKER).exists():
+            self.claim(names, kind)
+            return []
+        self.claim(names := list(names), kind)
+        key = fold if self.folds_case() else str
+        wanted, left_over = set(map(key, names)), []
+        for folder, children, files in os.walk(self.root):
+            if outputs.MARKER in files and Path(folder) != self.root:  # another export's
+                children.clear()
+                continue
+            prefix = Path(folder).relative_to(self.root).as_posix()
+            for name in (f"{prefix}/{file}".removeprefix("./") for file in files):
+                if key(name) not in wanted and kind in outputs.kinds_of(f"{self.root}/{name}"):
+                    left_over.append(name)
+        return sorted(left_over)
 
     def place(self, name: str) -> Path:
         path = self.root / name

@@ -36,9 +36,10 @@ def frames_of(store: "Store", group: str) -> Iterator[Result]:
     order = np.arange(len(ids)) if times is None else np.argsort(times, kind="stable")
     for start in range(0, len(ids), _ROWS_AT_ONCE):
         rows = order[start : start + _ROWS_AT_ONCE]
-        stored = store.read(group, ["masks", "sizes"], rows)
-        for row, mask, size in zip(rows, stored["masks"], stored["sizes"].tolist(), strict=True):
-            yield Result(group, ids[row], "", tuple(size), {"masks": mask})
+        stored = store.read(group, ["masks", "thumbnails", "sizes"], rows)
+        for at, size in enumerate(stored.pop("sizes").tolist()):
+            arrays = {name: values[at] for name, values in stored.items()}
+            yield Result(group, ids[rows[at]], "", tuple(size), arrays)
 
 
 def draw(image: Pixels, mask: NDArray[np.bool_]) -> Pixels:

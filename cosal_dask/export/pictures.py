@@ -3,25 +3,23 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-from typing import IO, Literal
+from typing import Literal
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.collection import Item, outputs, read_image, urls
-from cosal_dask.collection.decoding import Pixels
-from cosal_dask.collection.loading import frame_time
+from cosal_dask.collection import Item, outputs
+from cosal_dask.collection.loading import as_picture, frame_time
+from cosal_dask.collection.picture import Picture, Pixels
 from cosal_dask.errors import CosalError
 from cosal_dask.export.folder import OutputFolder
 from cosal_dask.export.snapping import snap_mask
+from cosal_dask.originals import check_unchanged
 from cosal_dask.resize import scale_mask
 from cosal_dask.results import Frame, Result, full_size_map
 
-Picture = Literal["maps", "masks", "cutouts"]
-
-_HEADER_BYTES = 2**17
+Kind = Literal["maps", "masks", "cutouts"]
 
 
 @dataclass(frozen=True)
@@ -30,47 +28,51 @@ class Artist:
     snap: bool = True
     crop: bool = False
 
-    def write(self, what: Picture, result: Result, folder: OutputFolder) -> bool:
+    def write(self, what: Kind, result: Result, folder: OutputFolder) -> bool:
         """Write its PNG file, and say whether that shows anything."""
         profile = b""
         if what == "maps":
-            picture = full_size_map(result)
+            pixels = full_size_map(result)
         elif what == "masks":
-            picture = self.mask(result).view(np.uint8) * np.uint8(255)
+            pixels = self.mask(result).view(np.uint8) * np.uint8(255)
         else:
-            picture, profile = self.cutout(result), _colour_profile(self._item(result))
-        outputs.write_png(folder.place(f"{result.name}.png"), picture, profile)
+            picture = self.picture(result)
+            # Phones shoot in Display P3, whose strongest colours sRGB cannot hold.
+            pixels, profile = self.cutout(result, picture), picture.profile
+        outputs.write_png(folder.place(f"{result.name}.png"), pixels, what, profile)
         return what == "maps" or bool(result.arrays["masks"].any())
 
-    def mask(self, result: Result, image: Pixels | None = None) -> NDArray[np.bool_]:
+    def mask(self, result: Result, picture: Picture | None = None) -> NDArray[np.bool_]:
         stored = result.arrays["masks"]
-        if not self.snap or not stored.any():
+        if picture is None and not self.snap:
             return scale_mask(stored, result.size)
-        return snap_mask(stored, self.image(result) if image is None else image)
+        picture = picture or self.picture(result)
+        mask = snap_mask(stored, picture.flat()) if self.snap else scale_mask(stored, result.size)
+        return mask if picture.alpha is None else mask & (picture.alpha > 0)
 
-    def cutout(self, result: Result) -> Pixels:
+    def cutout(self, result: Result, picture: Picture) -> Pixels:
         """BGRA. The background is erased, not just hidden: it would travel with the file."""
-        image = self.image(result)
-        mask = self.mask(result, image).view(np.uint8)
+        mask = self.mask(result, picture).view(np.uint8)
         left, top, width, height = cv2.boundingRect(mask)
         box = np.s_[top : top + max(height, 1), left : left + max(width, 1)]
-        opaque = cv2.cvtColor(image[box], cv2.COLOR_RGB2BGRA)
-        piece = np.asarray(cv2.copyTo(opaque, mask[box]), np.uint8)
+        bgra = np.asarray(cv2.cvtColor(picture.colours[box], cv2.COLOR_RGB2BGRA), np.uint8)
+        if picture.alpha is not None:
+            bgra[..., 3] = picture.alpha[box]
+        piece = np.asarray(cv2.copyTo(bgra, mask[box]), np.uint8)
         if self.crop:
             return piece
         whole = np.zeros((*mask.shape, 4), np.uint8)
         whole[box] = piece
         return whole
 
-    def image(self, result: Result) -> Pixels:
-        image = result.frame.pixels if result.frame else read_image(self._item(result))
-        if image.shape[:2] != result.size:
-            raise CosalError("the image has changed size since the run; run again first")
-        return image
-
-    def _item(self, result: Result) -> Item:
+    def picture(self, result: Result) -> Picture:
         assert self.find is not None
-        return self.find(result.id)
+        item = self.find(result.id)
+        picture = as_picture(item) if result.frame is None else result.frame.picture
+        # A prediction has no thumbnail: it was made from this file a moment ago.
+        if (thumbnail := result.arrays.get("thumbnails")) is not None:
+            check_unchanged(picture, item, result.size, thumbnail, len(result.arrays["masks"]))
+        return picture
 
 
 def read_ahead(item: Item) -> Frame | None:
@@ -80,27 +82,5 @@ def read_ahead(item: Item) -> Frame | None:
     """
     if item.frame is not None:
         with suppress(CosalError):
-            return Frame(read_image(item), frame_time(item))
+            return Frame(as_picture(item), frame_time(item))
     return None
-
-
-def _colour_profile(item: Item) -> bytes:
-    """Phones shoot in Display P3, which looks washed out if it is taken for sRGB."""
-    from PIL import Image
-
-    if item.frame is not None:
-        return b""
-    try:
-        with _open(item.location) as file:
-            profile = bytes(Image.open(file).info.get("icc_profile") or b"")
-    except Exception:  # the pixels were read, so only their metadata is at fault
-        return b""
-    return profile if profile.startswith(b"RGB ", 16) else b""
-
-
-def _open(location: str) -> IO[bytes]:
-    if not urls.is_url(location):
-        return Path(location).open("rb")
-    system, path = urls.file_system(location)
-    remote: IO[bytes] = system.open(path, "rb", block_size=_HEADER_BYTES)
-    return remote

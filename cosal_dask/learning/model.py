@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from cosal_dask.collection import outputs, to_working_size
+from cosal_dask.collection import outputs
 from cosal_dask.collection.decoding import Pixels
+from cosal_dask.collection.loading import as_picture
 from cosal_dask.errors import CosalError, UsageError
 from cosal_dask.learning.features import APPEARANCE, CODES, CONTEXT, SIDE, Floats, View
 from cosal_dask.resize import scale_map
@@ -61,8 +62,9 @@ class Model(BaseModel):
 
     def predict(self, image: Any, rounds: int | None = None) -> NDArray[np.float32]:
         """A map in [0, 1] at the size of `image`: a path, a URL, an array or a Pillow image."""
-        pixels, size = to_working_size(image, SIDE)
-        return scale_map(self.classify(pixels, rounds), size)
+        picture = as_picture(image, SIDE)
+        saliency = scale_map(self.classify(picture.rgb(SIDE), rounds), picture.size)
+        return saliency if picture.alpha is None else saliency * (picture.alpha > 0)
 
     def classify(self, pixels: Pixels, rounds: int | None = None) -> Pixels:
         """A map of bytes for RGB (SIDE, SIDE, 3), after so many rounds of context, or all."""
@@ -82,10 +84,7 @@ class Model(BaseModel):
     def save(self, file: str | os.PathLike[str]) -> None:
         """An older model is replaced, but no other file."""
         path = Path(file)
-        if path.exists() and path.stat().st_size:
-            with path.open("rb") as older:
-                if older.read(len(_OPENING)) != _OPENING:
-                    raise CosalError(f"{path} exists and is not a model; choose another name")
+        outputs.check_replaceable(path, "model", lambda old: old.read(len(_OPENING)) == _OPENING)
         path.parent.mkdir(parents=True, exist_ok=True)
         with outputs.replacing(path) as stream:
             stream.write(self.model_dump_json().encode())

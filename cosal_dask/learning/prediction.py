@@ -7,10 +7,11 @@ from typing import get_args
 
 import numpy as np
 
-from cosal_dask.collection import Group, Item, open_source, to_working_size
+from cosal_dask.collection import Group, Item, open_source
 from cosal_dask.collection.folders import IMAGE_SUFFIXES, ROOT_GROUP, printable
+from cosal_dask.collection.loading import as_picture
 from cosal_dask.export.folder import Exported, OutputFolder, check_choice
-from cosal_dask.export.pictures import Artist, Picture, read_ahead
+from cosal_dask.export.pictures import Artist, Kind, read_ahead
 from cosal_dask.learning.features import SIDE
 from cosal_dask.learning.model import Model, load_model
 from cosal_dask.naming import Names
@@ -21,7 +22,7 @@ def predict(
     model: Model | str | os.PathLike[str],
     source: str | os.PathLike[str],
     folder: str | os.PathLike[str],
-    what: Picture = "maps",
+    what: Kind = "maps",
     *,
     rounds: int | None = None,
     crop: bool = False,
@@ -29,7 +30,7 @@ def predict(
     progress: Callable[[], object] = lambda: None,
 ) -> Exported:
     """Write `folder/<group>/<stem>.png` for an image, a folder, a manifest or a video."""
-    check_choice(what, get_args(Picture), crop)
+    check_choice(what, get_args(Kind), crop)
     classifier = model if isinstance(model, Model) else load_model(model)
     classifier.up_to(rounds)
     outcome = Exported()
@@ -43,13 +44,15 @@ def predict(
             group.items, names.of(group.name, [item.id for item in group.items]), strict=True
         )
     ]
-    output.claim(f"{name}.png" for _, _, name in tasks)
+    output.claim((f"{name}.png" for _, _, name in tasks), what)
     artist = Artist({item.id: item for item, _, _ in tasks}.__getitem__, crop=crop)
 
     def write(task: tuple[Item, str, str, Frame | None]) -> bool:
         item, group, name, frame = task
-        pixels, size = to_working_size(frame.pixels if frame else item, SIDE)
-        saliency = classifier.classify(pixels, rounds)
+        picture = frame.picture if frame else as_picture(item, SIDE)
+        saliency, size = classifier.classify(picture.rgb(SIDE), rounds), picture.size
+        if (shown := picture.visible(SIDE)) is not None:
+            saliency *= shown
         arrays = {"maps": saliency, "masks": (saliency > 127).view(np.uint8)}
         return artist.write(what, Result(group, item.id, name, size, arrays, frame), output)
 

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.collection import Skipped, load
-from cosal_dask.collection.decoding import Pixels
+from cosal_dask import originals
+from cosal_dask.collection import Skipped
+from cosal_dask.collection.picture import Pixels, shrink
 from cosal_dask.errors import CosalError, UsageError
 from cosal_dask.evaluation import metrics
 from cosal_dask.learning.features import APPEARANCE, CODE_SHAPES, CONTEXT, SIDE, Floats, View
@@ -34,7 +35,7 @@ def learn(
 ) -> Model:
     """Train on one group, which a store of several must name. It reads the images again.
 
-    Those that can no longer be read are added to `skipped`; without it they are an error.
+    Those that are lost or have changed are added to `skipped`; without it they are an error.
     """
     if not 0 <= rounds <= MAX_ROUNDS:
         raise UsageError(f"the number of rounds must be from 0 to {MAX_ROUNDS}, not {rounds}")
@@ -43,25 +44,14 @@ def learn(
     # An image that seems to lack the object may only have hidden it, so it teaches nothing.
     presence = store.read(group, ["presence"])["presence"]
     likely = np.flatnonzero(~seems_absent(presence) | (presence == presence.max()))
-    stored = store.read(group, ["ids", "masks", "sizes"], likely[spread(len(likely), MAX_IMAGES)])
-    rows = {id: row for row, id in enumerate(stored["ids"].tolist())}
-
-    images, items, lost = source_of(store, source), [], []
-    for id in rows:
-        try:
-            items.append(images.find(id))
-        except CosalError as error:
-            lost.append(Skipped(id, str(error), False))
-    loaded, pixels, masks = load(items, SIDE), [], []
-    for item, image, size in zip(loaded.items, loaded.pixels, loaded.sizes, strict=True):
-        if (size == stored["sizes"][rows[item.id]]).all():
-            pixels.append(image)
-            masks.append(scale_mask(stored["masks"][rows[item.id]], (SIDE, SIDE)))
-        else:
-            lost.append(Skipped(item.id, "the image has changed size since the run", False))
-    lost += loaded.skipped
+    rows = likely[spread(len(likely), MAX_IMAGES)]
+    stored = store.read(group, ["masks", *originals.ARRAYS], rows)
+    images, lost = originals.read_unchanged(source_of(store, source), stored, store.settings.side)
+    pixels = [shrink(image, SIDE) for image in images.values()]
+    own = dict(zip(stored["ids"].tolist(), stored["masks"], strict=True))
+    masks = [scale_mask(own[id], (SIDE, SIDE)) for id in images]
     if lost and (skipped is None or not pixels):
-        raise CosalError(f"{lost[0].id}: {lost[0].cause}; run again, or give --source if it moved")
+        raise CosalError(f"{lost[0].id}: {lost[0].cause}; give --source if the images moved")
     if skipped is not None:
         skipped += lost
     return fit(group, pixels, np.array(masks), rounds)

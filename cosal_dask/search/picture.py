@@ -11,13 +11,14 @@ from PIL import Image, ImageDraw, ImageFont
 from cosal_dask import preview
 from cosal_dask.collection import to_working_size
 from cosal_dask.collection.decoding import Pixels
-from cosal_dask.collection.outputs import is_our_output, mark_folder, write_png
+from cosal_dask.collection.outputs import kinds_of, mark_folder, write_png
 from cosal_dask.errors import UsageError
 from cosal_dask.resize import scale_mask
 from cosal_dask.search.finding import Hit
 
 MOST_DRAWN = 199
 COLUMNS = 6
+_KIND = "search hits"
 _CELL_WIDTH, _CELL_HEIGHT, _CAPTION, _GAP = 160, 120, 32, 10
 
 
@@ -26,8 +27,8 @@ def check_picture_path(path: Path) -> None:
         raise UsageError(f"the picture's name must end in .png, and is {path}")
     if not path.parent.is_dir():
         raise UsageError(f"cannot write {path}: no such folder")
-    if path.exists() and path.stat().st_size and not is_our_output(str(path)):
-        raise UsageError(f"{path} exists, and is not a picture that cosal made")
+    if path.exists() and path.stat().st_size and _KIND not in kinds_of(str(path)):
+        raise UsageError(f"{path} exists, and is not a picture of hits that cosal made")
 
 
 def draw_hits(
@@ -61,7 +62,7 @@ def draw_hits(
             sheet.paste(Image.fromarray(panel), (x, y + _CAPTION + level * (len(panel) + 2)))
     if source and path.resolve().is_relative_to(Path(source).resolve()):
         mark_folder(path.parent)
-    write_png(path, np.ascontiguousarray(np.asarray(sheet)[..., ::-1]))
+    write_png(path, np.ascontiguousarray(np.asarray(sheet)[..., ::-1]), _KIND)
 
 
 def _panel(square: Pixels, size: Sequence[int]) -> Pixels:

@@ -1,26 +1,33 @@
 """Reranking a whole run file."""
 
+import gzip
 import os
+import re
 import unicodedata
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path, PurePosixPath
+from typing import IO
 from urllib.parse import unquote
 
 import numpy as np
 
 from cosal_dask.collection import Item, Skipped, open_source
+from cosal_dask.collection.outputs import check_replaceable
 from cosal_dask.errors import CosalError, UsageError
 from cosal_dask.results import StoreLike, as_store
 from cosal_dask.retrieval.distance import Descriptors, Distances
 from cosal_dask.retrieval.printed import Metric, measure_for
 from cosal_dask.search.reranking import check_options, descriptors_of, distances_from, is_stored
-from cosal_dask.search.trec import Run, read_run, write_run
+from cosal_dask.search.trec import TAG, Run, read_run, write_run
 from cosal_dask.store import Store
 
 PathLike = str | os.PathLike[str]
+
+_OUR_LINE = re.compile(rb"\S+ Q0 \S+ \d+ -?\d+\.\d{6} %b\n" % TAG.encode())
 
 
 @dataclass
@@ -50,6 +57,7 @@ def rerank_run(
     run = read_run(run_file)
     if output.exists() and output.samefile(run_file):
         raise UsageError(f"the output would replace the run file {run_file}: give another name")
+    check_replaceable(output, "run file", _is_our_run)
     store, done = as_store(store), Reranked()
     mentioned = list(dict.fromkeys(chain.from_iterable(run.values())))
     ids = _resolve(mentioned, lambda names: is_stored(store, names))
@@ -77,6 +85,16 @@ def rerank_run(
 
     write_run(output, rankings())
     return done
+
+
+def _is_our_run(file: IO[bytes]) -> bool:
+    is_packed = file.read(2) == b"\x1f\x8b"
+    file.seek(0)
+    text = gzip.GzipFile(fileobj=file) if is_packed else file
+    try:
+        return all(map(_OUR_LINE.fullmatch, iter(lambda: text.readline(2**16), b"")))
+    except (OSError, EOFError, zlib.error):
+        return False
 
 
 def _describer(

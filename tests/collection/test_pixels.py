@@ -15,6 +15,7 @@ from PIL import Image, ImageOps, PngImagePlugin
 
 from cosal_dask.collection import Item, decoding, read_image, to_working_size
 from cosal_dask.collection.decoding import UndecodableError, decode
+from cosal_dask.export import export
 from tests.collection.pictures import (
     DISC,
     JPEG,
@@ -26,6 +27,7 @@ from tests.collection.pictures import (
     listing,
     scene,
 )
+from tests.known_stores import known_store
 
 GREY, COLOUR = disc(220, 40), disc((220, 170, 60), (40, 60, 90))
 TURNED = '<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
@@ -71,6 +73,14 @@ def test_a_float_tiff_keeps_its_orientation_and_transparency(options):
     picture = decode(tiff(values, extratags=[(274, "H", 1, 6)], **options))
     assert picture.size == (200, 160)
     assert np.array_equal(np.dstack([picture.colours, picture.alpha]), np.rot90(rgba, -1))
+
+
+@pytest.mark.parametrize("value", [np.uint16(3520), np.float32(0.86)])
+@pytest.mark.parametrize("compression", [None, "zlib"])
+def test_deep_colour_planes_are_refused_rather_than_garbled(value, compression):
+    data = tiff(np.full((3, 8, 9), value), planarconfig="separate", compression=compression)
+    with pytest.raises(UndecodableError, match="separate colour planes"):
+        decode(data)
 
 
 def test_a_press_profile_is_applied():
@@ -218,3 +228,11 @@ read_image(sys.argv[1])
 sys.exit(state() != before)
 """
     assert subprocess.run([sys.executable, "-c", program, tmp_path / "a.png"]).returncode == 0
+
+
+def test_an_overlay_of_hdr_video_has_plain_colours(tmp_path):
+    write_hdr_video(tmp_path / "a.mov", disc((200, 30, 30), (90, 140, 200)))
+    store = known_store(tmp_path / "a.mov", tmp_path / "store")
+    export(store, tmp_path / "out", "overlay")
+    shown = read_image(Item("a", str(tmp_path / "out/a.mov/overlay.mp4"), "", 0))
+    assert shown[2, 2].tolist() == pytest.approx([90, 140, 200], abs=8)

@@ -124,3 +124,13 @@ def test_a_result_for_a_notebook_shows_its_first_images():
     page = Page(preview.result_html(images, [(300, 400)] * 30, arrays))
     assert "The first 24 of 30 images" in page.text
     assert [tag for tag, _ in page.elements].count("img") == 24
+
+
+def test_a_report_replaces_only_a_report(tmp_path, store, capsys):
+    path = tmp_path / "index.html"
+    for _ in range(2):
+        assert main(["report", str(tmp_path / "store"), str(path)]) == 0
+    path.write_text("<!doctype html>\n<title>Mine</title>")
+    assert main(["report", str(tmp_path / "store"), str(path)]) == 1
+    assert f"{path} exists and is not a report that cosal wrote" in capsys.readouterr().err
+    assert path.read_text().endswith("Mine</title>")

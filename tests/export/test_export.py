@@ -11,13 +11,18 @@ from PIL import Image, ImageCms
 from pycocotools.coco import COCO
 
 from cosal_dask.cli import main
+from cosal_dask.collection import outputs
 from cosal_dask.errors import CosalError
+from cosal_dask.evaluation import evaluate
 from cosal_dask.export import coco, export, snap_mask
-from cosal_dask.naming import Names
+from cosal_dask.naming import Names, mirrored
 from cosal_dask.resize import scale_mask
-from tests.collection.pictures import listing
+from tests.collection.pictures import encoded, listing
+from tests.engine.conftest import client  # noqa: F401
+from tests.engine.photos import run
 from tests.known_stores import known_store, photo, save, star
 
+KINDS = ("maps", "masks", "cutouts")
 TRUTH = {
     "g/a.png": star((300, 420)),
     "g/b é.png": star((260, 150), 1),
@@ -159,8 +164,8 @@ def test_no_file_of_the_users_is_overwritten(tmp_path, store):
 def test_an_export_inside_the_source_is_not_input(tmp_path, folder):
     save(tmp_path / "photos/g/a.jpg", photo(star()))
     store = known_store(tmp_path / "photos", tmp_path / "photos/store")
-    for what in ("maps", "cutouts"):
-        assert export(store, tmp_path / folder, what).written == 1
+    for _ in range(2):
+        assert export(store, tmp_path / folder, "cutouts").written == 1
     assert pictures(tmp_path / folder)["g/a.png"].shape == (150, 200, 4)
     assert listing(tmp_path / "photos") == {"g": ["g/a.jpg"]}
 
@@ -202,3 +207,58 @@ def test_names_are_distinct_and_relative(groups, ids, fold_case):
     for path in paths:
         assert not {"", ".", ".."} & set(path.split("/"))
         assert not any(other.startswith(path + "/") for other in paths)
+
+
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@given(TEXT_SETS, st.booleans())
+def test_mirrored_names_are_distinct_and_relative(ids, fold_case):
+    paths = [f"{name}.png" for name in mirrored(ids, fold_case).values()]
+    paths = [path.lower() for path in paths] if fold_case else paths
+    assert len(set(paths)) == len(ids)
+    for path in paths:
+        assert not {"", ".", ".."} & set(path.split("/"))
+        assert not any(other.startswith(path + "/") for other in paths)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*.*")}
+
+
+@pytest.mark.parametrize("names_kind", [True, False], ids=["new files", "files of version 0.1"])
+@pytest.mark.parametrize("first", KINDS)
+def test_only_the_same_kind_replaces_an_export(tmp_path, store, first, names_kind):
+    export(store, tmp_path / "out", first)
+    for path in () if names_kind else (tmp_path / "out").rglob("*.png"):
+        path.write_bytes(outputs.sign_png(encoded(Image.open(path), "PNG")))
+    before = contents(tmp_path / "out")
+    for other in set(KINDS) - {first}:
+        with pytest.raises(CosalError, match=f"is one of cosal's {first}; choose another folder"):
+            export(store, tmp_path / "out", other)
+    assert contents(tmp_path / "out") == before
+    assert export(store, tmp_path / "out", first).written == 4
+    assert export(store, tmp_path / "out", "coco").written == 4
+
+
+def test_the_files_of_pruned_images_are_named_and_kept(tmp_path, store, capsys):
+    export(store, tmp_path / "out/inner")
+    assert export(store, tmp_path / "out").left_over == []
+    save(tmp_path / "out/g/mine.png", photo(star()))
+    (tmp_path / "photos/g/a.png").unlink()
+    shutil.rmtree(tmp_path / "store")
+    pruned = known_store(tmp_path / "photos", tmp_path / "store")
+    assert export(pruned, tmp_path / "out").left_over == ["g/a.png"]
+    assert cosal_export(tmp_path) == 0
+    assert "left over: g/a.png" in capsys.readouterr().err
+    assert (tmp_path / "out/g/a.png").exists()
+
+
+def test_images_that_stand_alone_are_exported_into_the_sources_folders(tmp_path, client):  # noqa: F811
+    ids = ["top.png", "a/1.png", "a/2.png", "a/2.jpg", "a/b/1.png"]
+    for id in ids:
+        save(tmp_path / "photos" / id, photo(star((30, 40))))
+    run(tmp_path / "photos", tmp_path / "store", client, group_by="none")
+    assert cosal_export(tmp_path, "--what", "masks", "--no-snap") == 0
+    names = {"top.png", "a/1.png", "a/2.png.png", "a/2.jpg.png", "a/b/1.png"}
+    assert set(pictures(tmp_path / "out")) == names
+    scores = evaluate(tmp_path / "store", tmp_path / "out")
+    assert (scores.overall["images"], scores.overall["iou"], scores.problems) == (5, 1, [])

@@ -139,3 +139,18 @@ def test_nothing_is_written_if_nothing_can_be_reranked(photo_store, tmp_path, ca
     assert "--queries" in capsys.readouterr().err
     assert rerank(photo_store, tmp_path, text, "-o", tmp_path / "in.run") == 2
     assert [path.read_text() for path in tmp_path.iterdir()] == [text]
+
+
+@pytest.mark.parametrize("name", ["out.run", "out.run.gz"])
+def test_the_output_replaces_only_a_run_of_ours(photo_store, tmp_path, name):
+    given, output = tmp_path / "in.run", tmp_path / name
+    given.write_text(lines_for({"red/a.png": ["red/e%20é.png", "lost", "gone"]}), "utf-8")
+    output.touch()
+    for _ in range(2):
+        assert cd.rerank_run(photo_store, given, output).queries == 1
+    other = CLEAN.encode()
+    for theirs in (other, gzip.compress(other), output.read_bytes() + other, b"\x1f\x8b junk"):
+        output.write_bytes(theirs)
+        with pytest.raises(cd.CosalError, match="is not a run file that cosal wrote"):
+            cd.rerank_run(photo_store, given, output)
+        assert output.read_bytes() == theirs

@@ -3,12 +3,14 @@
 import errno
 import os
 import re
+import secrets
+import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from operator import attrgetter
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from cosal_dask.collection import urls
@@ -23,7 +25,10 @@ IMAGE_SUFFIXES = (
     *(".heif", ".hif", ".jpe", ".jfif", ".mpo", ".jp2", ".j2k", ".ppm", ".pgm", ".pnm"),
 )
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+_SYSTEM_FILES = {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
 _ZARR_ROOT = "zarr.json"
+_COCO_EXPORT = "coco.json"
+_ESCAPE = re.compile(r"\\x(5c|[89a-f][0-9a-f])")
 _BY_ID = attrgetter("id")
 _BY_NAME = attrgetter("name")
 
@@ -33,6 +38,24 @@ def local_stamp(status: os.stat_result) -> str:
 
 
 def stamp_of(location: str) -> str:
+    return stamps_of([location])[0]
+
+
+def stamps_of(locations: Sequence[str], each: Callable[..., Iterable[Any]] = map) -> list[str]:
+    """Failures that may pass are retried in rounds, so a hundred wait no longer than one."""
+    stamps = list(each(_try_stamp, locations))
+    for wait in urls.REMOTE_RETRY_WAITS:
+        if not (pending := [index for index, stamp in enumerate(stamps) if not stamp]):
+            break
+        time.sleep(wait)
+        retried = each(_try_stamp, [locations[index] for index in pending])
+        for index, stamp in zip(pending, retried, strict=True):
+            stamps[index] = stamp
+    # Such a file may yet be read. Its version must equal no other, or a change would be missed.
+    return [stamp or f"unchecked-{secrets.token_hex(8)}" for stamp in stamps]
+
+
+def _try_stamp(location: str) -> str | None:
     try:
         if not urls.is_url(location):
             return local_stamp(os.stat(location))  # noqa: PTH116 (pathlib would double the cost)
@@ -40,13 +63,29 @@ def stamp_of(location: str) -> str:
         return urls.remote_stamp(system.info(path))
     except CosalError:
         raise
-    except Exception:  # loading retries the file, and reports the cause
-        return UNKNOWN_STAMP
+    except Exception as error:  # loading tries the file again, and reports the cause
+        return None if urls.may_pass(error) else UNKNOWN_STAMP
 
 
 def printable(name: str) -> str:
     """A file name that is not UTF-8, with its odd bytes spelt as `\\xe9`."""
     return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
+
+
+def _name_id(name: str) -> str:
+    """`printable`, but one to one: a backslash that would read as an escape is spelt `\\x5c`."""
+    return printable(_ESCAPE.sub(r"\\x5cx\1", name) if "\\" in name else name)
+
+
+def _name_of(id: str) -> str:
+    return _ESCAPE.sub(lambda found: os.fsdecode(bytes.fromhex(found[1])), id)
+
+
+def _extensions_left_out(files: Iterable[str], marked: bool) -> Iterator[str]:
+    for name in map(str.lower, files):
+        is_clutter = name[0] == "." or name in _SYSTEM_FILES or (marked and name == _COCO_EXPORT)
+        if not (is_clutter or name.endswith(IMAGE_SUFFIXES + VIDEO_SUFFIXES)):
+            yield printable(PurePosixPath(name).suffix)
 
 
 def _groups_in(
@@ -94,11 +133,7 @@ class LocalFolder(Source):
 
     def find(self, id: str) -> Item:
         file, frame = split_frame_id(id)
-        location = f"{self._root}{os.sep}{file}"
-        if "\\x" in id and not Path(location).exists():
-            name = re.sub(r"\\x([89a-f][0-9a-f])", lambda m: chr(0xDC00 + int(m[1], 16)), file)
-            location = f"{self._root}{os.sep}{name}"
-        return Item(id, location, "", frame)
+        return Item(id, f"{self._root}{os.sep}{_name_of(file)}", "", frame)
 
     def _groups(self) -> Iterator[Group]:
         path = str(self._root).rstrip(os.sep) + os.sep
@@ -136,19 +171,26 @@ class LocalFolder(Source):
                         continue
                     stamp = local_stamp(entry.stat())
                 except OSError:
-                    stamp = UNKNOWN_STAMP
-                items.append(Item(prefix + printable(name), entry.path, stamp))
+                    stamp = stamp_of(entry.path)
+                items.append(Item(prefix + _name_id(name), entry.path, stamp))
         if not others:
             return items, [], []
         names = {entry.name for entry in others}
         if _ZARR_ROOT in names and prefix and not items:
             return [], [], []
         folder.marked |= MARKER in names
+        files = (
+            entry.name
+            for entry in others
+            if os.path.isfile(entry)  # noqa: PTH113 (it never raises)
+            and folder.real_path + entry.name + os.sep not in self._exclude
+        )
+        self.left_out.update(_extensions_left_out(files, folder.marked))
         videos, children = [], []
         for entry in sorted(others, key=_BY_NAME):
             if _is_video_name(entry.name) and not entry.is_dir():
                 videos.append(
-                    Item(prefix + printable(entry.name), entry.path, stamp_of(entry.path))
+                    Item(prefix + _name_id(entry.name), entry.path, stamp_of(entry.path))
                 )
             else:
                 children.append(self._enter(folder, entry))
@@ -157,7 +199,7 @@ class LocalFolder(Source):
     def _enter(self, parent: _Folder, entry: os.DirEntry[str]) -> _Folder | None:
         if _is_hidden_folder(entry.name):
             return None
-        name = parent.prefix + printable(entry.name)
+        name = parent.prefix + _name_id(entry.name)
         real_path, linked_from = parent.real_path + entry.name + os.sep, parent.linked_from
         try:
             if entry.is_symlink():
@@ -208,7 +250,7 @@ class RemoteFolder(Source):
                     self.errors.append(ListingError(prefix[:-1] or ROOT_GROUP, cause))
                     continue
                 marked |= MARKER in entries
-                items, children = self._sort_out(prefix, entries)
+                items, children = self._sort_out(prefix, entries, marked)
                 waiting += [(child, marked) for child in children]
                 videos = [
                     self._item(prefix + name, entries[name])
@@ -230,7 +272,9 @@ class RemoteFolder(Source):
                 entries[full_name.rpartition("/")[2] + ending] = info
         return entries
 
-    def _sort_out(self, prefix: str, entries: dict[str, Any]) -> tuple[list[Item], list[str]]:
+    def _sort_out(
+        self, prefix: str, entries: dict[str, Any], marked: bool
+    ) -> tuple[list[Item], list[str]]:
         items = [
             self._item(prefix + name, info)
             for name, info in entries.items()
@@ -238,6 +282,8 @@ class RemoteFolder(Source):
         ]
         if _ZARR_ROOT in entries and prefix and not items:
             return [], []
+        files = (name for name in entries if not name.endswith("/"))
+        self.left_out.update(_extensions_left_out(files, marked))
         children = [
             prefix + name
             for name in sorted(entries)

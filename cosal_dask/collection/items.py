@@ -1,12 +1,13 @@
 """What a collection is made of."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from cosal_dask.errors import CosalError
 
-# The stamp of a file that could not be examined. Loading it reports the cause.
+# The stamp of a file that is missing or forbidden. Loading it reports the cause.
 UNKNOWN_STAMP = "unknown"
 
 
@@ -53,10 +54,13 @@ class Source(ABC):
     def __init__(self, name: str) -> None:
         self.name = name
         self.errors: list[ListingError] = []
+        # Files that are no image or video by their extension: ".txt", or "" for none.
+        self.left_out: Counter[str] = Counter()
 
     def groups(self) -> Iterator[Group]:
-        """List the groups as they are found. `errors` is complete once this is exhausted."""
+        """List the groups as they are found. `errors` and `left_out` are complete at the end."""
         self.errors.clear()
+        self.left_out.clear()
         empty = True
         for group in self._groups():
             empty = False

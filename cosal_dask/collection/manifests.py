@@ -4,7 +4,8 @@ import io
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from itertools import groupby, islice
@@ -16,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cosal_dask.collection import urls
-from cosal_dask.collection.folders import ROOT_GROUP, stamp_of
+from cosal_dask.collection.folders import ROOT_GROUP, stamps_of
 from cosal_dask.collection.items import Group, Item, Source
 from cosal_dask.collection.tables import DELIMITED_SUFFIXES, ROUNDED_NUMBER, Row, read_rows
 from cosal_dask.collection.video import is_video, list_frames, split_frame_id
@@ -80,6 +81,8 @@ class Manifest(Source):
         table = pa.Table.from_batches(batches, _SCHEMA)
         if self._has_ids:
             _check_ids(table)
+        elif pc.any(pc.match_substring(table["path"], "://")).as_py():
+            table = _with_distinct_ids(table)
         if self._grouped and suffix in DELIMITED_SUFFIXES:
             _check_spelling(table["group"].unique().to_pylist())
         return table.sort_by([(name, "ascending") for name in _SCHEMA.names])
@@ -110,6 +113,10 @@ class Manifest(Source):
 
     def _tidy(self, path: str) -> str:
         """One spelling for a file, with `/`, and relative to the manifest if it lies under it."""
+        if urls.is_url(self._base) and path[0] != "/":
+            url = self._base + path
+            if urls.redact(url) != urls.redact(self._base) + path:
+                return url  # it has parameters, which must stay as they are and out of its id
         return posixpath.normpath(path.replace("\\", "/")).removeprefix(self._base)
 
     def _rows(self) -> Iterator[tuple[str, str, str]]:
@@ -136,17 +143,33 @@ class Manifest(Source):
             while batch := list(islice(rows, _STAMP_BATCH_ROWS)):
                 locations = [self._locate(path) for _, _, path in batch]
                 remote = any(map(urls.is_url, locations))
-                stamps = pool.map(stamp_of, locations) if remote else map(stamp_of, locations)
+                stamps = stamps_of(locations, pool.map if remote else map)
                 for (group, id, _), location, stamp in zip(batch, locations, stamps, strict=True):
                     yield group, Item(id, location, stamp)
 
 
-def _check_ids(table: Any) -> None:
+def _shared_ids(table: Any, file_of: Callable[[str], str]) -> dict[str, set[str]]:
+    """The ids that stand for more than one file, with those files."""
     ends = table.group_by("id", use_threads=False).aggregate([("path", "min"), ("path", "max")])
-    for clash in ends.filter(pc.field("path_min") != pc.field("path_max")).to_pylist():
-        first, second = urls.url_id(clash["path_min"]), urls.url_id(clash["path_max"])
-        if first != second:
-            raise CosalError(f"the id {clash['id']} stands for both {first} and {second}")
+    repeated = ends.filter(pc.field("path_min") != pc.field("path_max"))["id"].combine_chunks()
+    files = defaultdict(set)
+    for row in table.filter(pc.is_in(table["id"], repeated)).to_pylist():
+        files[row["id"]].add(file_of(row["path"]) if urls.is_url(row["path"]) else row["path"])
+    return {id: found for id, found in files.items() if len(found) > 1}
+
+
+def _check_ids(table: Any) -> None:
+    for id, files in _shared_ids(table, urls.url_id).items():
+        first, second, *_ = sorted(files)
+        raise CosalError(f"the id {id} stands for both {first} and {second}")
+
+
+def _with_distinct_ids(table: Any) -> Any:
+    if not (shared := _shared_ids(table, urls.id_with_login)):
+        return table
+    rows = zip(table["id"].to_pylist(), table["path"].to_pylist(), strict=True)
+    ids = [urls.id_with_login(path) if id in shared else id for id, path in rows]
+    return table.set_column(1, _SCHEMA.field("id"), pa.array(ids, pa.large_string()))
 
 
 def _check_spelling(groups: list[str]) -> None:

@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 from typing import IO, Any
 
 from cosal_dask.errors import CosalError
@@ -20,6 +20,14 @@ Row = tuple[int, str | None, str | None, str | None]
 
 _SEPARATORS = ",\t;|"
 _MAX_TITLE_LINES = 50
+_MAX_DEPTH = 100
+_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|([][{}])')
+_DEPTH_STEPS = {"[": 1, "{": 1, "]": -1, "}": -1, "": 0}
+# A Parquet file may unpack to this many times its size, and any to the least limit.
+_MAX_INFLATION = 1000
+_LEAST_LIMIT = 2**27
+_ROW_BYTES = 32  # what a row takes in memory besides its text
+_BATCH_ROWS = 65_536
 
 
 def read_rows(file: IO[bytes], suffix: str) -> Iterator[Row]:
@@ -92,6 +100,8 @@ def _json_rows(text: IO[str]) -> Iterator[Row]:
     for line, content in enumerate(text, 1):
         if not content.strip():
             continue
+        if _is_too_deep(content):
+            raise CosalError(f"row {line} is nested deeper than the limit of {_MAX_DEPTH} levels")
         try:
             record = parse(content)
         except json.JSONDecodeError as error:
@@ -106,6 +116,13 @@ def _json_rows(text: IO[str]) -> Iterator[Row]:
         yield line, path, group, id
 
 
+def _is_too_deep(content: str) -> bool:
+    if content.count("[") + content.count("{") <= _MAX_DEPTH:
+        return False
+    steps = (_DEPTH_STEPS[found[1] or ""] for found in _STRING_OR_BRACKET.finditer(content))
+    return any(depth > _MAX_DEPTH for depth in accumulate(steps))
+
+
 def _text(value: Any, line: int) -> str:
     if value is not None and not isinstance(value, str):
         raise CosalError(f"row {line} has a {type(value).__name__} where text belongs")
@@ -116,6 +133,7 @@ def _parquet_rows(file: IO[bytes]) -> Iterator[Row]:
     import pyarrow as pa
     import pyarrow.parquet
 
+    limit = max(_LEAST_LIMIT, _MAX_INFLATION * file.seek(0, io.SEEK_END))
     try:
         table = pyarrow.parquet.ParquetFile(file)
         names = table.schema_arrow.names
@@ -123,9 +141,9 @@ def _parquet_rows(file: IO[bytes]) -> Iterator[Row]:
         if wanted[0] is None:
             raise CosalError(f"it has no 'path' column, only {', '.join(names)}")
         line = 0
-        for batch in table.iter_batches(columns=[name for name in wanted if name]):
+        for batch in _text_batches(table, list(filter(None, wanted)), limit):
             columns = [
-                [(text or "").strip() for text in batch[name].cast(pa.string()).to_pylist()]
+                [(text or "").strip() for text in batch[name].to_pylist()]
                 if name
                 else [None] * len(batch)
                 for name in wanted
@@ -134,5 +152,34 @@ def _parquet_rows(file: IO[bytes]) -> Iterator[Row]:
                 line += 1
                 if path or group or id:
                     yield line, path, group, id
-    except pa.ArrowException as error:
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise CosalError(f"it is not a readable Parquet file: {error}") from None
+
+
+def _text_batches(table: Any, names: list[str], limit: int) -> Iterator[Any]:
+    """Columns of a Parquet file as text, refused before they take over `limit` bytes."""
+    import pyarrow as pa
+
+    def check(size: int) -> None:
+        if size > limit:
+            raise CosalError(
+                f"it unpacks to more than the limit of {_MAX_INFLATION:,} times its size "
+                f"(at least {_LEAST_LIMIT >> 20} MiB)"
+            )
+
+    for name in names:
+        kind = table.schema_arrow.field(name).type
+        kind = getattr(kind, "storage_type", kind)
+        if pa.types.is_nested(kind) or pa.types.is_fixed_size_binary(kind):
+            raise CosalError(f"its column '{name}' holds {kind} where text belongs")
+    groups = [table.metadata.row_group(index) for index in range(table.num_row_groups)]
+    columns = (group.column(index) for group in groups for index in range(group.num_columns))
+    chunks = [c.total_uncompressed_size for c in columns if c.path_in_schema in names]
+    size = _ROW_BYTES * sum(group.num_rows for group in groups)
+    check(size + sum(chunks))
+    # One value can fill its chunk and stand in every row, so a batch must fit even then.
+    rows = min(limit // (len(names) * max([1, *chunks])) + 1, _BATCH_ROWS)
+    for batch in table.iter_batches(rows, columns=names):
+        text = batch.cast(pa.schema([(name, pa.large_string()) for name in batch.schema.names]))
+        check(size := size + text.nbytes)
+        yield text

@@ -1,8 +1,11 @@
+import errno
 import os
+from unittest import mock
 
 import pytest
 
 from cosal_dask.collection import load, open_source, outputs, read_image
+from cosal_dask.collection.folders import stamp_of
 from cosal_dask.errors import CosalError
 from tests.collection.pictures import encoded, listing, plant, scene
 
@@ -80,6 +83,38 @@ def test_a_name_that_is_not_utf8_gets_a_printable_id(tmp_path):
     plant(tmp_path, os.fsdecode(b"caf\xe9/\xff.jpg"))
     assert listing(tmp_path) == {"caf\\xe9": ["caf\\xe9/\\xff.jpg"]}
     assert read_image(open_source(tmp_path).find("caf\\xe9/\\xff.jpg")).shape == (96, 160, 3)
+
+
+def test_a_name_and_its_escaped_spelling_get_two_ids(tmp_path):
+    names = [os.fsdecode(b"\xe9"), "\\xe9", "\\x5cxe9", "a\\b"]
+    files = [f"{folder}/{name}.jpg" for folder in names for name in names]
+    source = open_source(plant(tmp_path, *files))
+    groups = list(source.groups())
+    assert len({group.name for group in groups}) == len(names)
+    found = {item.id: source.find(item.id).location for group in groups for item in group.items}
+    assert sorted(found.values()) == sorted(str(tmp_path / file) for file in files)
+    assert "a\\b/a\\b.jpg" in found
+
+
+def test_files_left_out_are_counted_by_extension(tmp_path):
+    plant(tmp_path, "g/a.jpg", "g/download", "g/a.PSD", "g/b.psd", "x.d/notes.txt", "g/v.mp4")
+    plant(tmp_path, "g/.DS_Store", "g/Thumbs.db", ".git/HEAD", "__MACOSX/a.psd", "report.html")
+    plant(tmp_path, "s.zarr/zarr.json", "s.zarr/parts/c.0", "out/coco.json")
+    outputs.mark_folder(tmp_path / "out")
+    source = open_source(tmp_path, exclude=[tmp_path / "report.html"])
+    for _ in range(2):
+        list(source.groups())
+        assert source.left_out == {"": 1, ".psd": 2, ".txt": 1}
+
+
+def test_a_passing_failure_does_not_hide_a_local_version(tmp_path, monkeypatch):
+    path = str(plant(tmp_path, "a.jpg") / "a.jpg")
+    answers = [os.stat(path), OSError(errno.EIO, "Input/output error")]  # noqa: PTH116
+    expected = stamp_of(path)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "stat", mock.Mock(side_effect=answers[::-1]))
+        found = stamp_of(path)
+    assert found == expected
 
 
 def test_stores_and_our_own_pictures_are_not_input(tmp_path):

@@ -1,5 +1,6 @@
 import http.server
 import threading
+import zipfile
 
 import pytest
 
@@ -66,6 +67,12 @@ def test_signed_urls_are_read_and_their_secrets_go_nowhere(tmp_path, web):
         "https://host/a.jpg?sv=1&se=2&sig=SECRET",
         "https://host/a.jpg?unheard_of=SECRET",
         "https://host/a.jpg?SECRET",
+        "https://host/a.jpg?token=SECRET",
+        "https://host/a.jpg;jsessionid=SECRET",
+        "https://host/a.jpg;JSESSIONID=SECRET.node1?n=1",
+        "https://host/a.jpg%3Bjsessionid%3DSECRET",
+        "https://host;sid=SECRET/a.jpg;auth_token=SECRET",
+        "https://host/(S(SECRET))/a.jpg",
     ],
 )
 def test_no_name_of_a_url_holds_its_secret(url):
@@ -112,3 +119,101 @@ def test_keys_in_an_s3_url_are_refused_without_being_repeated(secret, tmp_path, 
         with pytest.raises(CosalError, match="keys go in the environment") as raised:
             list(open_source(source).groups())
         assert "ter2" not in str(raised.value)
+
+
+def manifest_of(tmp_path, paths):
+    (tmp_path / "m.csv").write_text("\n".join(["path,group", *(f"{path},g" for path in paths)]))
+    return tmp_path / "m.csv"
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        *(f"ADDRESS/get?{name}=VALUE" for name in ("token", "sig", "si", "sku", "policy")),
+        *(f"ADDRESS/get;{name}=VALUE" for name in ("jsessionid", "key")),
+        "ADDRESS/get?access_token=VALUE",
+        "ADDRESS/get?sku=VALUE&sv=1&sig=2",
+        "http://VALUE:password@HOST/get",
+    ],
+)
+def test_different_urls_never_share_an_id(tmp_path, web, row):
+    row = row.replace("ADDRESS", web[0]).replace("HOST", web[0].removeprefix("http://"))
+    paths = [row.replace("VALUE", value) for value in ("SECRETA", "SECRETB", "SECRETC")]
+    source = open_source(manifest_of(tmp_path, paths))
+    ids = [item.id for item in next(source.groups()).items]
+    assert sorted(source.find(id).location for id in ids) == paths
+    assert "SECRET" not in f"{ids} {[source.path_of(id) for id in ids]}"
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "?X-Amz-Algorithm=A&X-Amz-Date={0}&X-Amz-Security-Token={0}&X-Amz-Signature={0}",
+        "?X-Goog-Algorithm=G&X-Goog-Date={0}&X-Goog-Signature={0}",
+        "?AWSAccessKeyId=A&Expires={0}&Signature={0}",
+        "?GoogleAccessId=G&Expires={0}&Signature={0}",
+        "?Policy={0}&Signature={0}&Key-Pair-Id=K",
+        "?sp=r&st={0}&se={0}&skoid=O&sktid=T&skt={0}&ske={0}&sks=b&skv=1&sv=1&sr=b&sig={0}",
+    ],
+)
+def test_one_file_signed_twice_keeps_its_plain_id(tmp_path, web, ending):
+    url = f"{web[0]}/a.jpg"
+    assert listing(manifest_of(tmp_path, [url + ending.format(n) for n in "12"])) == {"g": [url]}
+
+
+def test_ordinary_names_and_new_sessions_leave_an_id_alone():
+    for url in ("https://h/a;w=9;author=b.jpg", "s3://b/a;key=1.jpg", "zip://a@2x.png::/p.zip"):
+        assert urls.url_id(url) == url
+    assert urls.url_id("https://h/a.jpg;jsessionid=1") == "https://h/a.jpg"
+    assert urls.url_id("https://h/i?n=1") == "https://h/i~a269f7e0d4a2"
+
+
+def test_one_given_id_for_two_urls_is_refused_wherever_they_sort(tmp_path):
+    rows = [f"x,g,https://h/i?Expires={t}&Signature=s&n={n}" for t, n in ("11", "22", "31")]
+    (tmp_path / "m.csv").write_text("\n".join(["id,group,path", *rows]))
+    with pytest.raises(CosalError, match="the id x stands for both"):
+        open_source(tmp_path / "m.csv")
+
+
+def test_relative_rows_of_a_remote_manifest_keep_their_secrets_out_of_ids(web, monkeypatch):
+    rows = b"path,group\na.jpg,g\nb.jpg;jsessionid=SECRET,g\nget?token=SECRET//1,g\n"
+    monkeypatch.setattr(urls, "fetch", lambda url: rows)
+    source = open_source(f"{web[0]}/m.csv;jsessionid=SECRET")
+    ids = [item.id for item in next(source.groups()).items]
+    assert ids[:2] == ["a.jpg", f"{web[0]}/b.jpg"]
+    assert "SECRET" not in f"{source.name} {ids} {source.path_of(ids[2])}"
+    assert "/get?token=SECRET//1" in web[2]
+
+
+def stamp_in(manifest):
+    return next(open_source(manifest).groups()).items[0].stamp
+
+
+def test_a_member_of_an_archive_that_keeps_its_size_changes_its_version(tmp_path):
+    manifest, stamps = manifest_of(tmp_path, [f"zip://a.jpg::{tmp_path}/p.zip"]), []
+    for content in (JPEG, JPEG, JPEG[:-1] + b"x"):
+        with zipfile.ZipFile(tmp_path / "p.zip", "w") as archive:
+            archive.writestr(zipfile.ZipInfo("a.jpg"), content)
+        stamps.append(stamp_in(manifest))
+    assert stamps[0] == stamps[1] != stamps[2]
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_passing_failure_does_not_hide_a_version(tmp_path, web, status):
+    address, queued, _ = web
+    manifest = manifest_of(tmp_path, [f"{address}/a.jpg"])
+    queued["/a.jpg"] = [status] * 2
+    assert stamp_in(manifest) == f"{len(JPEG)}-v1"
+    # If it outlasts the retries, no later run may take the file for unchanged.
+    queued["/a.jpg"] = [status] * 6
+    assert stamp_in(manifest) != stamp_in(manifest)
+
+
+def test_a_remote_listing_counts_the_files_left_out(s3_bucket):  # noqa: F811
+    system, root = urls.file_system(s3_bucket)
+    names = ["a.jpg", "g/download", "g/a.PSD", "g/.DS_Store", "g/Thumbs.db", "s.zarr/zarr.json"]
+    names += ["out/.cosal-output", "out/coco.json"]
+    system.pipe({f"{root}/{name}": JPEG for name in names})
+    source = open_source(s3_bucket)
+    assert len(list(source.groups())) == 1
+    assert source.left_out == {"": 1, ".psd": 1}

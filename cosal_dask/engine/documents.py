@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -14,6 +15,7 @@ from cosal_dask.errors import CosalError
 M = TypeVar("M", bound=BaseModel)
 
 MAX_BYTES = 2**20
+MAX_DEPTH = 50
 _LOOKALIKES = {"tabs": "\t", "non-breaking spaces": "\xa0"}
 
 
@@ -38,7 +40,7 @@ def read_mapping(path: Path) -> dict[str, Any]:
     def plain_number_or_text(loader: Loader, node: Any) -> Any:
         """YAML 1.1 would read 010 as 8, a wall time of 10:00:00 as 36000, and a date as a date."""
         text = loader.construct_scalar(node)
-        if not re.fullmatch(r"[-+]?(0|[1-9]\d*)(\.\d+)?", text):
+        if not re.fullmatch(r"[-+]?(0|[1-9]\d{0,99})(\.\d+)?", text):
             return text
         return float(text) if "." in text else int(text)
 
@@ -50,6 +52,7 @@ def read_mapping(path: Path) -> dict[str, Any]:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise CosalError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB")
+        _check_expansion(path, yaml.parse(content, Loader))
         values = yaml.load(content, Loader)
     except OSError as error:
         raise CosalError(f"cannot read {path}: {urls.describe_error(error)}") from None
@@ -64,6 +67,38 @@ def read_mapping(path: Path) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise CosalError(f"{path} must hold `key: value` lines")
     return {str(key): value for key, value in values.items()}
+
+
+def _check_expansion(path: Path, events: Iterable[Any]) -> None:
+    """Measure the document as if its aliases were written out, before any of it is built."""
+    import yaml
+
+    size = 0
+    anchors: dict[str | None, tuple[int, int]] = {}  # the size and height of what each names
+    parents: list[tuple[str | None, int, list[int]]] = []  # anchor, start, children's heights
+    for event in events:
+        height = 0
+        if isinstance(event, yaml.CollectionStartEvent):
+            anchors[event.anchor] = 0, MAX_DEPTH  # an alias inside it would never end
+            parents.append((event.anchor, size, [0]))
+            size += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start, heights = parents.pop()
+            height = 1 + max(heights)
+            anchors[anchor] = size - start, height
+        elif isinstance(event, yaml.ScalarEvent):
+            anchors[event.anchor] = len(event.value) or 1, 0
+            size += len(event.value) or 1
+        elif isinstance(event, yaml.AliasEvent):
+            added, height = anchors.get(event.anchor, (0, 0))
+            size += added
+        if parents:
+            parents[-1][2].append(height)
+        place = f"{path}, line {event.start_mark.line + 1}"
+        if len(parents) + height > MAX_DEPTH:
+            raise CosalError(f"{place}: nested deeper than the limit of {MAX_DEPTH} levels")
+        if size > MAX_BYTES:
+            raise CosalError(f"{place}: aliases expand past the limit of {MAX_BYTES >> 20} MiB")
 
 
 def resolve_path(file: Path, value: Any) -> Any:

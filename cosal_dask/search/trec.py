@@ -6,6 +6,7 @@ import io
 import math
 import re
 import sys
+import zlib
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
@@ -27,6 +28,9 @@ TAG = "cosal"
 _FIELDS = "query Q0 image rank score tag"
 _SEPARATORS = "\t", None, ";", ",", "|"  # None is any run of blanks
 _SCORE_UNIT = 10**6  # trec_eval keeps scores in float32
+# A gzipped run may unpack to this many times its size, and any to the least limit. Ten is usual.
+_MAX_INFLATION = 100
+_LEAST_LIMIT = 2**24
 _NUMBER = re.compile(r"[-+]?\d*\.?\d+(e[-+]?\d+)?")
 _BLANK = re.compile(r"\s")
 
@@ -34,14 +38,29 @@ _BLANK = re.compile(r"\s")
 def read_run(path: Path) -> Run:
     """Images are in the order of their ranks, then of their falling scores."""
     try:
-        opener = gzip.open if path.suffix.lower() == ".gz" else open
+        if is_packed := path.suffix.lower() == ".gz":
+            _check_packing(path)
+        opener = gzip.open if is_packed else open
         with opener(path, "rt", encoding="utf-8-sig") as lines:
             return _collect(_rows(lines))
     except UnicodeDecodeError:
         cause = "it is not UTF-8 text; save it as UTF-8"
-    except (CosalError, OSError, EOFError, csv.Error) as error:
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        cause = f"it is damaged, or not gzipped: {error}"
+    except (CosalError, OSError, csv.Error) as error:
         cause = str(error) if isinstance(error, CosalError) else describe_error(error)
     raise CosalError(f"run file {path}: {cause}")
+
+
+def _check_packing(path: Path) -> None:
+    """Unpack without keeping or parsing anything, which also tests the checksum."""
+    with gzip.open(path) as file:
+        file.seek(max(_LEAST_LIMIT, _MAX_INFLATION * path.stat().st_size))
+        if file.read(1):
+            raise CosalError(
+                f"it unpacks to more than the limit of {_MAX_INFLATION} times its size "
+                f"(at least {_LEAST_LIMIT >> 20} MiB)"
+            )
 
 
 def _collect(rows: Iterable[tuple[str, str, float, float]]) -> Run:

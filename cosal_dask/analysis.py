@@ -11,13 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.collection import Item, frame_numbers
 from cosal_dask.errors import CosalError
 from cosal_dask.kernels import Array, Backend, Device, DeviceName, choose_device, load_backend
 from cosal_dask.retrieval.descriptors import describe
 from cosal_dask.saliency.batch import Batch
 from cosal_dask.saliency.methods import load_method
-from cosal_dask.saliency.motion import is_continuous
 from cosal_dask.saliency.scaling import as_bytes
 from cosal_dask.saliency.segmentation import segment
 from cosal_dask.saliency.video import Clip, follow_object
@@ -25,7 +23,7 @@ from cosal_dask.settings import Settings
 
 Images = NDArray[np.uint8]
 Arrays = dict[str, NDArray[Any]]
-Times = NDArray[np.float64]  # numbers that put a video's frames in order
+Order = NDArray[np.intp]  # the positions of a video's frames, in order of time
 
 CHUNK = 256  # the most images of one group that are analysed together
 SAMPLE = 48  # the most images that a group's model is fitted on
@@ -60,17 +58,6 @@ def device_for(settings: Settings, name: DeviceName, images: int | None = None) 
 def revision_of(settings: Settings) -> str:
     """All that results depend on besides the settings: the method's code and its weights."""
     return f"{settings.revision} {check_available(settings)}".strip()
-
-
-def video_times(items: Sequence[Item], images: Images) -> Times | None:
-    """The order of a loaded group, or of a large group's sample, if it is a video."""
-    times = frame_numbers(items) if len(items) > 1 else None
-    if times is None or items[0].frame is not None:
-        return times
-    order = np.argsort(times)
-    gaps = np.diff(times[order])
-    follows = np.r_[False, gaps <= np.median(gaps)]
-    return times if is_continuous([images[i] for i in order], follows) else None
 
 
 def sample_indices(count: int, in_pairs: bool = False) -> list[int]:
@@ -130,23 +117,23 @@ class Analyser:
         self._turn = threading.Lock() if self.backend.device == "cuda" else nullcontext()
 
     def analyse(
-        self, groups: Sequence[Images], video: Sequence[Times | None] | None = None
+        self, groups: Sequence[Images], video: Sequence[Order | None] | None = None
     ) -> list[Arrays]:
         """Whole groups, each (m, side, side, 3) with 1 <= m <= CHUNK."""
         units = []
-        for images, times in zip(groups, video or [None] * len(groups), strict=True):
+        for images, order in zip(groups, video or [None] * len(groups), strict=True):
             # Copies of one picture are one piece of evidence, and get one result.
             keys, first, rows = np.unique(content_keys(images), True, True)
-            clip = None if times is None else Clip.whole(rows[np.argsort(times)])
+            clip = None if order is None else Clip.whole(rows[order])
             units.append(_Unit(images[first], keys, min(len(keys), SAMPLE), rows, clip))
         return self._in_batches(units)
 
-    def analyse_chunk(self, images: Images, sample: Images, video: Times | None = None) -> Arrays:
+    def analyse_chunk(self, images: Images, sample: Images, video: Order | None = None) -> Arrays:
         """Up to CHUNK images of a larger group, whose images at `sample_indices` are `sample`."""
         order = content_order(sample)
         joined = np.concatenate([sample[order], images])
         rows = np.arange(len(sample), len(joined))
-        clip = None if video is None else Clip.chunk(np.argsort(order), rows[np.argsort(video)])
+        clip = None if video is None else Clip.chunk(np.argsort(order), rows[video])
         unit = _Unit(joined, content_keys(joined), len(sample), rows, clip)
         return self._in_batches([unit])[0]
 

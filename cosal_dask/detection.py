@@ -14,7 +14,7 @@ from cosal_dask.analysis import (
     CHUNK,
     Analyser,
     Arrays,
-    Times,
+    Order,
     content_order,
     device_for,
     sample_indices,
@@ -104,6 +104,7 @@ def detect(
     ((500, 741), (2, 2))
     """
     chosen: Settings = make_settings(method=method, **settings)
+    video = video or chosen.frames
     is_one_array = isinstance(images, np.ndarray) and images.ndim < 4 and images.shape[-1] <= 4
     if isinstance(images, str | os.PathLike) or is_one_array:
         raise UsageError("detect takes a list of images; for a folder, use run")
@@ -127,13 +128,13 @@ def _scale(image: Any, side: int) -> tuple[Any, ...]:
 
 
 def _analyse(analyser: Analyser, pixels: NDArray[np.uint8], video: bool) -> Arrays:
-    def times(frames: NDArray[np.uint8]) -> Times | None:
-        return np.arange(len(frames), dtype=np.float64) if video else None
+    def order_of(frames: NDArray[np.uint8]) -> Order | None:
+        return np.arange(len(frames)) if video else None
 
     if len(pixels) <= CHUNK:
-        return analyser.analyse([pixels], [times(pixels)])[0]
+        return analyser.analyse([pixels], [order_of(pixels)])[0]
     order = np.arange(len(pixels)) if video else content_order(pixels)
     sample = pixels[order[sample_indices(len(pixels), in_pairs=video)]]
     parts = (pixels[start : start + CHUNK] for start in range(0, len(pixels), CHUNK))
-    chunks = [analyser.analyse_chunk(part, sample, times(part)) for part in parts]
+    chunks = [analyser.analyse_chunk(part, sample, order_of(part)) for part in parts]
     return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 ARRAYS = ("ids", "sizes", "thumbnails")  # what `read_unchanged` needs
 
+_EXAMINED = 24  # images, to tell a source that has moved from another one
 _TOLERANCE = 12  # grey levels, in any one pixel of a thumbnail
 
 
@@ -51,6 +52,26 @@ def read_unchanged(
         except CosalError as error:
             lost.append(Skipped(item.id, str(error), False))
     return images, lost + loaded.skipped
+
+
+def is_same_collection(location: str, source: Source) -> bool:
+    """Whether a store's images are those of `source`, which may have moved and changed a little."""
+    from cosal_dask.store import open_store
+    from cosal_dask.store.arrays import DamagedError
+
+    try:
+        if (store := open_store(location)).source == source.name:
+            return True
+        groups = store.groups[:: -(-len(store.groups) // _EXAMINED)]
+        kept = tried = 0
+        for group in groups:
+            step = -(-store.group_sizes[group] * len(groups) // _EXAMINED)
+            stored = store.read(group, ARRAYS, slice(None, None, step))
+            kept += len(read_unchanged(source, stored, store.settings.side)[0])
+            tried += len(stored["ids"])
+    except DamagedError:  # then there is no telling, and a run must be able to repair it
+        return True
+    return 2 * kept > tried
 
 
 def _gives(picture: Picture, thumbnail: Pixels, side: int) -> bool:

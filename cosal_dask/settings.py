@@ -9,11 +9,11 @@ from cosal_dask.errors import UsageError
 Method = Literal["single", "cluster", "simrank", "fused", "semantic"]
 
 # Raised whenever a method's output changes, so that an upgrade never mixes results.
-REVISIONS: dict[Method, int] = {"single": 1, "cluster": 1, "simrank": 1, "fused": 1, "semantic": 2}
+REVISIONS: dict[Method, int] = {"single": 2, "cluster": 2, "simrank": 2, "fused": 2, "semantic": 2}
 
 DEFAULT_MODEL = "facebook/dinov2-with-registers-small"
 SIZE_STEP = 28  # two of the default model's patches
-_USED_BY_ALL = ("method", "smoothness", "frame_step")
+_USED_BY_ALL = ("method", "smoothness", "frames", "frame_step")
 _USED: dict[Method, tuple[str, ...]] = {
     "single": ("texture_weight",),
     "cluster": ("texture_weight",),
@@ -34,6 +34,7 @@ class Settings(BaseModel):
     smoothness: float = Field(default=2.0, ge=0, le=8)
     model: str = DEFAULT_MODEL
     size: int = Field(default=224, ge=112, le=448)
+    frames: bool = False
     frame_step: int = Field(default=1, ge=1)
 
     @model_validator(mode="after")

@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import os
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -10,6 +11,8 @@ from importlib import import_module
 from cosal_dask import __version__
 from cosal_dask.cli import commands
 from cosal_dask.errors import CosalError, UsageError
+
+CLOSED_PIPE = 141  # what shells report for any other program
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -33,7 +36,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # ids hold more than some terminals do
     try:
-        return int(arguments.execute(arguments))
+        status = int(arguments.execute(arguments))
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        # The reader has had enough, as `head` does. Python would try to flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return CLOSED_PIPE
     except (CosalError, OSError) as error:
         print(f"cosal: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1

@@ -4,7 +4,7 @@ from cosal_dask.collection.items import Group, Item, ListingError, Skipped, Sour
 from cosal_dask.collection.loading import Loaded, load, read_image, to_working_size
 from cosal_dask.collection.sources import open_source
 from cosal_dask.collection.urls import describe_error, redact
-from cosal_dask.collection.video import frame_numbers
+from cosal_dask.collection.video import time_order
 
 __all__ = [
     "Group",
@@ -14,10 +14,10 @@ __all__ = [
     "Skipped",
     "Source",
     "describe_error",
-    "frame_numbers",
     "load",
     "open_source",
     "read_image",
     "redact",
+    "time_order",
     "to_working_size",
 ]

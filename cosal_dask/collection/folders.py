@@ -189,9 +189,7 @@ class LocalFolder(Source):
         videos, children = [], []
         for entry in sorted(others, key=_BY_NAME):
             if _is_video_name(entry.name) and not entry.is_dir():
-                videos.append(
-                    Item(prefix + _name_id(entry.name), entry.path, stamp_of(entry.path))
-                )
+                videos.append(Item(prefix + _name_id(entry.name), entry.path, stamp_of(entry.path)))
             else:
                 children.append(self._enter(folder, entry))
         return items, videos, [child for child in children if child]

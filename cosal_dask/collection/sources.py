@@ -20,7 +20,7 @@ def open_source(
 ) -> Source:
     """Open a folder, a manifest or a video, by path or URL.
 
-    The folders and files in `exclude` are not listed or counted. Unless `grouped`, a manifest needs no groups.
+    What is in `exclude` is not listed or counted. Unless `grouped`, a manifest needs no groups.
     """
     location = os.fspath(source).removeprefix("file://")
     excluded = [os.fspath(folder).removeprefix("file://") for folder in exclude]

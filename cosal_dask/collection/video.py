@@ -30,9 +30,6 @@ UNLISTED = -1
 _DIGITS = 6
 _NUMBER = re.compile(r"([0-9]{1,30})")
 _FRAME_ID = re.compile(rf"(.+)/([0-9]{{{_DIGITS},12}})", re.DOTALL)
-_CAMERA_NAME = re.compile(
-    r"(^|/)(IMG|_MG|_?DSC[FN]?|PXL|DJI|GOPR|P)_?[0-9]+(_[0-9]{6,9})?\.(?i:jpe?g|heic)$"
-)
 _RECENT_PIXELS = 2**25
 _OPEN_VIDEOS = 2
 
@@ -72,25 +69,10 @@ def video_group(file: Item, step: int) -> Group:
     return Group(file.id, tuple(list_frames(file, step)), video=True)
 
 
-def frame_numbers(items: Sequence[Item]) -> NDArray[np.float64] | None:
-    """Numbers that would put `items` in order of time, were they frames; None if they cannot be.
-
-    Separate files qualify when their names differ in digits alone, unless a camera named them:
-    in a burst, the subject need not be what moves.
-    """
-    if all(item.frame is not None for item in items):
-        return np.arange(len(items), dtype=np.float64)
-    if _CAMERA_NAME.search(items[0].id):
-        return None
-    words, numbers = _NUMBER.split(items[0].id)[::2], []
-    for item in items:
-        parts = _NUMBER.split(item.id)
-        if parts[::2] != words:
-            return None
-        numbers.append(parts[1::2])
-    widths = [max(map(len, column)) for column in zip(*numbers, strict=True)]
-    joined = [int("0" + "".join(map(str.zfill, row, widths))) for row in numbers]
-    return np.array([min(number - joined[0], 2**64) for number in joined], np.float64)
+def time_order(ids: Sequence[str]) -> NDArray[np.intp]:
+    """The positions of a video's frames in order of time, which puts `9.png` before `10.png`."""
+    keys = [_NUMBER.sub(lambda digits: digits[0].zfill(30), id) for id in ids]
+    return np.array(sorted(range(len(ids)), key=keys.__getitem__), np.intp)
 
 
 class _Player:

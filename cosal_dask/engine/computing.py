@@ -76,7 +76,7 @@ class Computation:
 
     def run(self, groups: Iterable[Group]) -> list[ListingError]:
         """Compute and publish the new and changed groups. Returns why the listing was given up."""
-        with closing(Planner(groups, self._writer, self._summary)) as self._planner:
+        with closing(Planner(self._job, groups, self._writer, self._summary)) as self._planner:
             images = self._size_up()
             if images != 0:
                 device, effort = self._job.device, images and images * self._job.settings.effort

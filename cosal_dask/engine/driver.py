@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from cosal_dask.engine.planning import each_alone
 from cosal_dask.engine.settling import settle
 from cosal_dask.engine.summary import Summary
 from cosal_dask.errors import CosalError, UsageError
+from cosal_dask.originals import is_same_collection
 from cosal_dask.settings import Method
 from cosal_dask.store.claim import check_destination, stored_recipe
 from cosal_dask.store.files import open_files
@@ -51,9 +53,8 @@ def run_job(job: Job, client: "Client | None" = None, progress: bool = True) -> 
     files = open_files(job.store)
     if stored := stored_recipe(files):
         job = job.continuing(stored)
-    source = open_source(
-        job.source, [files.location], job.group_by == "folder", job.settings.frame_step
-    )
+    own_files = [files.location, *filter(None, [job.report])]
+    source = open_source(job.source, own_files, job.group_by == "folder", job.settings.frame_step)
     summary = Summary(source.name, files.name, job.settings.method)
     revision = revision_of(job.settings)
     workers = Workers(job, client)
@@ -61,14 +62,18 @@ def run_job(job: Job, client: "Client | None" = None, progress: bool = True) -> 
         device_for(job.settings, job.device)
     groups: Iterable[Group] = source.groups()
     groups = chain([next(iter(groups))], groups)  # an empty source is refused before any writing
+    if job.settings.frames:
+        groups = (replace(group, video=True) for group in groups)
+    is_other = stored is not None and not is_same_collection(files.location, source)
 
-    with closing(workers), _claimed(job, revision, summary) as writer:
+    with closing(workers), _claimed(job, revision, summary, is_other) as writer:
         regrouped: set[str] = set()
         if job.group_by == "similarity":
             groups, regrouped = _regroup(job, revision, source, groups, workers, progress)
         elif job.group_by == "none":
             groups = each_alone(groups)
         errors = Computation(job, writer, summary, workers, progress).run(groups)
+        summary.left_out = dict(source.left_out.most_common())
         writer.drop_regrouped(regrouped)
         settle(job, writer, source.errors + errors, summary)
         follow_up.update_distances(job, summary, workers, progress)
@@ -78,10 +83,12 @@ def run_job(job: Job, client: "Client | None" = None, progress: bool = True) -> 
 
 
 @contextmanager
-def _claimed(job: Job, revision: str, summary: Summary) -> Iterator[StoreWriter]:
+def _claimed(
+    job: Job, revision: str, summary: Summary, is_other: bool = False
+) -> Iterator[StoreWriter]:
     recipe = Recipe.of(job.settings, job.group_by, revision)
     files = open_files(job.store)
-    writer = StoreWriter(files, recipe, summary.source, job.overwrite, summary.to_record)
+    writer = StoreWriter(files, recipe, summary.source, job.overwrite, summary.to_record, is_other)
     ending = {"state": "interrupted"}
     try:
         summary.run = writer.claim.identity["run"]
@@ -123,7 +130,7 @@ def _regroup(
         with _claimed(alone, revision, summary) as writer:
             errors = Computation(alone, writer, summary, workers, progress).run(groups)
             settle(alone, writer, errors, summary)
-        for refusal in summary.undone:
+        for refusal in summary.undone[:1]:
             raise CosalError(f"nothing was regrouped: {refusal.partition(': ')[2]}")
 
     if not workers.are_local:

@@ -15,6 +15,7 @@ from cosal_dask.settings import Settings
 from cosal_dask.store.log import Recipe
 
 PathLike = str | os.PathLike[str]
+_KEYS_OF_SETTINGS = ("method", "frames")  # which a file may also have at its top
 
 
 class Tls(Document):
@@ -93,6 +94,7 @@ class _JobFile(Job):
     """The keys that a file or a caller may add, which `make_job` moves to their places."""
 
     method: Any = None
+    frames: Any = None
     workers: Any = None
     scheduler: Any = None
 
@@ -126,7 +128,7 @@ def make_job(file: PathLike | None = None, **given: Any) -> Job:
         own = layer.pop("settings", None) or {}
         if not isinstance(own, dict):
             raise UsageError("`settings` must hold `key: value` lines")
-        settings |= own | ({"method": layer.pop("method")} if "method" in layer else {})
+        settings |= own | {name: layer.pop(name) for name in _KEYS_OF_SETTINGS if name in layer}
     settings |= {name: given.pop(name) for name in Settings.model_fields if name in given}
     values |= given
     place = (values.pop(name, None) for name in ("cluster", "scheduler", "workers"))

@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 
 from cosal_dask.collection import Group, ListingError
+from cosal_dask.engine.job import Job
+from cosal_dask.engine.settling import loss_refusal
 from cosal_dask.engine.summary import Summary
 from cosal_dask.engine.work import Work, divide
 from cosal_dask.store.parts import Piece, fingerprint
@@ -93,7 +95,10 @@ class Backlog:
 class Planner:
     """Starts listing at once. `resumed` fills with pieces that need only be published."""
 
-    def __init__(self, groups: Iterable[Group], writer: StoreWriter, summary: Summary) -> None:
+    def __init__(
+        self, job: Job, groups: Iterable[Group], writer: StoreWriter, summary: Summary
+    ) -> None:
+        self._job, self._shrinking = job, Backlog()
         self.backlog = Backlog()
         self.resumed: deque[Piece] = deque()
         self.works = 0
@@ -125,6 +130,7 @@ class Planner:
     def close(self) -> None:
         self._stopped = True
         self.backlog.close()
+        self._shrinking.close()
 
     def _list(self, groups: Iterable[Group]) -> None:
         writer, summary = self._writer, self._summary
@@ -140,12 +146,30 @@ class Planner:
                     summary.images_unchanged += len(group.items) - len(
                         self._skipped.get(group.name, ())
                     )
+                elif writer.turnover.note(group.name, (item.id for item in group.items)):
+                    self._shrinking.put(pickle.dumps((group, state)), len(group.items), True)
                 else:
                     summary.groups_new += not is_known
                     self._plan(group, state)
+            self._plan_shrinking()
             summary.listed = True
         except BaseException as error:
             self._error = error
+
+    def _plan_shrinking(self) -> None:
+        """Groups that have lost images wait until it is known how many images are lost in all."""
+        job, writer, summary = self._job, self._writer, self._summary
+        if not self._shrinking.images:
+            return
+        lost = writer.turnover.lost(writer.unlisted if job.prune else ())
+        refusal = loss_refusal(job, lost, writer.images_before)
+        while works := self._shrinking.take(1):
+            if refusal:
+                summary.groups_shrunk += 1
+            else:
+                self._plan(*pickle.loads(works[0]))
+        if refusal:
+            summary.undone.append(f"Every image was kept, and its group left as it was: {refusal}")
 
     def _plan(self, group: Group, state: int) -> None:
         self._summary.groups_planned += 1

@@ -12,6 +12,17 @@ from cosal_dask.store.writer import StoreWriter
 
 # Losing more of a store than this at once looks more like a missing volume than like intent.
 MOST_PRUNED = 0.25
+FEW_IMAGES = 100  # so many may always leave their groups in a run that does not prune
+
+
+def loss_refusal(job: Job, lost: int, stored: int) -> str:
+    """Why so many images may not leave the store, if they may not."""
+    if job.force or lost <= max(MOST_PRUNED * stored, 0 if job.prune else FEW_IMAGES):
+        return ""
+    return (
+        f"{lost:,} of the {stored:,} stored images are gone from the source, "
+        f"which is over {MOST_PRUNED:.0%}. If that is meant, add --force"
+    )
 
 
 def settle(job: Job, writer: StoreWriter, errors: Sequence[ListingError], summary: Summary) -> None:
@@ -32,47 +43,38 @@ def settle(job: Job, writer: StoreWriter, errors: Sequence[ListingError], summar
             )
         else:
             writer.switch()
-    if not errors:
+    if not (errors or summary.groups_shrunk):
         _prune(job, writer, gone, summary)
-    may_free = job.prune and not errors and not summary.undone
-    if may_free:
+    if not writer.is_staged:
+        summary.images_removed = writer.images_lost()
         writer.compact()
-    summary.parts_freed, summary.parts_kept = writer.tidy(job.keep_hours * 3600, may_free)
+    summary.parts_freed, summary.parts_kept = writer.tidy(job.keep_hours * 3600)
 
 
 def _switch_refusal(job: Job, writer: StoreWriter, summary: Summary) -> str:
     if summary.listing_errors:
         return "the source was not listed whole"
     lost, stored, groups = writer.lost_by_switch()
-    if not lost:
-        return ""
-    if job.prune and not _is_too_much(job, lost, stored):
-        return _mount_refusal(job, writer, Path(summary.source), groups)
-    flags = "--prune --force" if _is_too_much(job, lost, stored) else "--prune"
-    return (
-        f"{lost:,} of the {stored:,} stored images are gone from the source or cannot be read; "
-        f"add {flags} to give them up"
-    )
+    too_much = loss_refusal(job.model_copy(update={"prune": True}), lost, stored)
+    if lost and (too_much or not job.prune):
+        return (
+            f"{lost:,} of the {stored:,} stored images are gone from the source or cannot be read; "
+            f"add {'--prune --force' if too_much else '--prune'} to give them up"
+        )
+    refusal = loss_refusal(job, writer.images_lost(), stored)
+    return refusal or _mount_refusal(job, writer, Path(summary.source), groups)
 
 
 def _prune(job: Job, writer: StoreWriter, gone: dict[str, int], summary: Summary) -> None:
-    if job.prune and not (refusal := _prune_refusal(job, writer, gone, summary)):
-        writer.drop(gone)
-        summary.pruned, summary.gone = summary.gone, []
-        return
     if job.prune:
+        refusal = loss_refusal(job, sum(gone.values()), writer.images_before)
+        refusal = refusal or _mount_refusal(job, writer, Path(summary.source), summary.gone)
+        if not refusal:
+            writer.drop(gone)
+            summary.pruned, summary.gone = summary.gone, []
+            return
         summary.undone.append(f"Nothing was pruned: {refusal}")
     writer.drop(group for group, images in gone.items() if not images)
-
-
-def _prune_refusal(job: Job, writer: StoreWriter, gone: dict[str, int], summary: Summary) -> str:
-    lost, stored = sum(gone.values()), writer.images_before
-    if _is_too_much(job, lost, stored):
-        return (
-            f"{lost:,} of the {stored:,} stored images are gone from the source, "
-            f"which is over {MOST_PRUNED:.0%}. If that is meant, add --force"
-        )
-    return _mount_refusal(job, writer, Path(summary.source), summary.gone)
 
 
 def _mount_refusal(job: Job, writer: StoreWriter, source: Path, gone: Iterable[str]) -> str:
@@ -91,7 +93,3 @@ def _mount_refusal(job: Job, writer: StoreWriter, source: Path, gone: Iterable[s
                         "If its images are gone for good, remove it or add --force"
                     )
     return ""
-
-
-def _is_too_much(job: Job, lost: int, stored: int) -> bool:
-    return not job.force and lost > MOST_PRUNED * stored

@@ -23,13 +23,15 @@ class Summary:
     images: int = 0  # computed by this run
     groups: int = 0
     groups_held: int = 0  # left as they were, because a file that they had cannot be read now
+    groups_shrunk: int = 0  # left as they were, because too many images would have left
+    images_removed: int = 0  # that were in the store, and are no longer
     images_unchanged: int = 0
     groups_unchanged: int = 0
     images_resumed: int = 0  # found ready, left by a run that did not finish
     images_skipped: int = 0
     failed_tasks: int = 0
     parts_freed: int = 0
-    parts_kept: int = 0  # unused, and to be freed by a later prune
+    parts_kept: int = 0  # unused, and to be freed by a later run
     step: str | None = None  # the follow-up step in progress
     steps: list[str] = field(default_factory=list)  # what each one did, in words
     distances: dict[str, Any] | None = None  # that step's own summary
@@ -38,6 +40,7 @@ class Summary:
     startup_seconds: float = 0
     stage_seconds: dict[str, float] = field(default_factory=dict)  # summed over workers
     skipped: list[dict[str, Any]] = field(default_factory=list)  # group, id, cause, retry
+    left_out: dict[str, int] = field(default_factory=dict)  # files that are no image, by extension
     listing_errors: list[dict[str, str]] = field(default_factory=list)  # folder, cause
     gone: list[str] = field(default_factory=list)  # stored groups that the source no longer has
     pruned: list[str] = field(default_factory=list)  # the same, deleted
@@ -69,6 +72,7 @@ class Summary:
                 name: record[name][:LISTED]
                 for name in ("skipped", "listing_errors", "gone", "pruned")
             },
+            "left_out": dict(list(self.left_out.items())[:LISTED]),
             "stage_seconds": dict(self.stage_seconds),
             "groups_gone": len(self.gone),
             "groups_pruned": len(self.pruned),

@@ -11,8 +11,8 @@ from itertools import chain
 import numpy as np
 from distributed.metrics import context_meter
 
-from cosal_dask.analysis import CHUNK, Arrays, video_times, within_visible
-from cosal_dask.collection import Item, Loaded, frame_numbers, urls
+from cosal_dask.analysis import CHUNK, Arrays, Order, within_visible
+from cosal_dask.collection import Item, Loaded, time_order, urls
 from cosal_dask.engine import worker
 from cosal_dask.engine.lanes import Lane
 from cosal_dask.engine.reading import Reader, split
@@ -92,9 +92,9 @@ class _PartMaker:
     def _add_groups(self, shares: dict[Label, Loaded]) -> None:
         usable = {label: share for label, share in shares.items() if share.items}
         with self._guarded("analyse"):
-            times = {key: video_times(share.items, share.pixels) for key, share in usable.items()}
+            orders = [_order(label, share) for label, share in usable.items()]
             pixels = [share.pixels for share in usable.values()]
-            found = self._analyser.analyse(pixels, list(times.values()))
+            found = self._analyser.analyse(pixels, orders)
         results = dict(zip(usable, found, strict=True))
 
         def keep() -> None:
@@ -104,16 +104,13 @@ class _PartMaker:
                 for label, share in shares.items():
                     if label in results:
                         self._append(share, results[label])
-                    judged = label._replace(video=label.video or times.get(label) is not None)
-                    self._part.end_piece(judged, distances.get(label), share.skipped)
+                    self._part.end_piece(label, distances.get(label), share.skipped)
 
         self._writing.behind(keep)
 
     def _add_large_group(self, label: Label, items: list[Item], sample: list[Item]) -> None:
         """One chunk at a time, so that memory does not grow with the group."""
         standing = worker.sample_for(self._brief, label, lambda: self._read(sample))
-        if video_times(standing.items, standing.pixels) is not None:
-            label = label._replace(video=True)
         # Results fitted without a file that may yet be read are to be computed again.
         skipped = {skip.id: skip for skip in standing.skipped if skip.retry}
         descriptors = []
@@ -122,12 +119,12 @@ class _PartMaker:
             skipped |= {skip.id: skip for skip in chunk.skipped}
             if not chunk.items:
                 continue
-            times = frame_numbers(chunk.items) if label.video else None
+            order = _order(label, chunk)
             with self._guarded("analyse"):
                 if standing.items:
-                    found = self._analyser.analyse_chunk(chunk.pixels, standing.pixels, times)
+                    found = self._analyser.analyse_chunk(chunk.pixels, standing.pixels, order)
                 else:
-                    (found,) = self._analyser.analyse([chunk.pixels], [times])
+                    (found,) = self._analyser.analyse([chunk.pixels], [order])
             self._writing.behind(partial(self._stage("write")(self._append), chunk, found))
             if label.pieces == 1:
                 descriptors.append({n: found[n].copy() for n in DISTANCE_ARRAYS if n in found})
@@ -154,6 +151,10 @@ class _PartMaker:
         with context_meter.meter(name):
             yield
         self._seconds[name] += time.perf_counter() - began
+
+
+def _order(label: Label, loaded: Loaded) -> Order | None:
+    return time_order([item.id for item in loaded.items]) if label.video else None
 
 
 def _distances(chunks: Sequence[Arrays]) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from cosal_dask.analysis import CHUNK, sample_indices
-from cosal_dask.collection import Group, Item, frame_numbers
+from cosal_dask.collection import Group, Item, time_order
 from cosal_dask.kernels import Device
 from cosal_dask.settings import Settings
 from cosal_dask.store.parts import DENSE_LIMIT, Label, Piece
@@ -20,7 +20,9 @@ Work = bytes
 def divide(group: Group, fingerprint: int) -> Iterator[tuple[Label, int, Work]]:
     """A group's pieces, each with its number of images."""
     items, count = group.items, len(group.items)
-    standing = sample_indices(count, frame_numbers(items) is not None) if count > CHUNK else []
+    standing = sample_indices(count, group.video) if count > CHUNK else []
+    if standing and group.video:
+        standing = time_order([item.id for item in items])[standing].tolist()
     root = items[0].location.removesuffix(items[0].id)
     sample = _pack([items[i] for i in standing], root)
     step = count if count <= DENSE_LIMIT else PIECE_IMAGES

@@ -83,7 +83,9 @@ class _Export:
 
     def write_overlays(self) -> None:
         if not (videos := sorted(self.store.videos.intersection(self.store.groups))):
-            raise CosalError(f"{self.store.files.name} holds no video and no folder of frames")
+            raise CosalError(
+                f"{self.store.files.name} holds no video; for folders of frames, run with --frames"
+            )
         names = Names(self.store.groups, self.folder.folds_case())
         files = {video: names.folder_of(video) + overlay.FILE_NAME for video in videos}
         self.outcome.left_over = self.folder.claim_all(files.values(), "overlay")

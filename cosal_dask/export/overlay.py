@@ -10,9 +10,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.collection import Item, frame_numbers, outputs
+from cosal_dask.collection import outputs, time_order
 from cosal_dask.collection.decoding import Pixels
-from cosal_dask.collection.video import split_frame_id
 from cosal_dask.results import Result
 
 if TYPE_CHECKING:
@@ -30,10 +29,9 @@ _BT601 = 6  # FFmpeg converts with this matrix; players would guess another for 
 
 
 def frames_of(store: "Store", group: str) -> Iterator[Result]:
-    """A video group's results in order of time, which puts `9.png` before `10.png`."""
+    """A video group's results in order of time."""
     ids = store.read(group, ["ids"])["ids"].tolist()
-    times = frame_numbers([Item(id, "", "", split_frame_id(id)[1]) for id in ids])
-    order = np.arange(len(ids)) if times is None else np.argsort(times, kind="stable")
+    order = time_order(ids)
     for start in range(0, len(ids), _ROWS_AT_ONCE):
         rows = order[start : start + _ROWS_AT_ONCE]
         stored = store.read(group, ["masks", "thumbnails", "sizes"], rows)

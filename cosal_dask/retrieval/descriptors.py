@@ -6,6 +6,7 @@ import numpy as np
 
 from cosal_dask.kernels import Array, Backend
 from cosal_dask.saliency.batch import Saliency
+from cosal_dask.saliency.planes import resized
 from cosal_dask.saliency.scaling import as_bytes
 
 VECTORS = "vectors"
@@ -72,12 +73,13 @@ def describe_regions(backend: Backend, rgb: Array, maps: Array, masks: Array) ->
 
 def _sampled(backend: Backend, planes: Array) -> Array:
     """At the nearest of SIDES, which suit the thumbnails and keep counts within 16 bits."""
-    side = planes.shape[1]
-    wanted = min(SIDES, key=lambda known: abs(known - side))
-    if side == wanted:
+    side = min(SIDES, key=lambda known: abs(known - planes.shape[1]))
+    if side == planes.shape[1]:
         return planes
-    lines = backend.to_device((2 * np.arange(wanted) + 1) * side // (2 * wanted))
-    return planes[:, lines][:, :, lines]
+    xp = backend.xp
+    scaled = resized(backend, xp.moveaxis(planes, (1, 2), (-2, -1)).astype(np.float32), side)
+    scaled = xp.moveaxis(scaled, (-2, -1), (1, 2))
+    return scaled if planes.dtype == np.float32 else xp.rint(scaled).astype(planes.dtype)
 
 
 def _flattened(backend: Backend, counts: Array) -> Array:

@@ -14,9 +14,6 @@ Floats = NDArray[np.float32]
 
 SIDE = 64  # flow is measured at this size, and lengths here are in its pixels
 SAME_SHOT = 0.3  # the share of a frame's detail that must be found again in the next
-CONTINUOUS = 0.6  # the same, for taking separate files for a video
-ALIKE = 0.5  # and the correlation of their brightness that it takes
-PROBES = 7
 STILL = 0.05  # shifts this small are noise
 GREY_NOISE = 3.0
 MISALIGNMENT = 0.25  # the share of an edge's contrast that a static edge may change by, in a pan
@@ -215,24 +212,3 @@ def measure_motion(frames: Sequence[Frames], follows: NDArray[np.bool_]) -> Moti
             motion.moving[frame] = _agreed(active) * motion.activity[frame]
             motion.fixed_camera[frame] = all(side.camera_speed < STILL for side in sides + active)
     return motion
-
-
-def is_continuous(frames: Sequence[Frames], follows: NDArray[np.bool_]) -> bool:
-    """Whether most frames carry on from the one before, as photos that are only numbered do not."""
-    pairs = np.flatnonzero(follows).tolist()
-    if len(pairs) < PROBES:
-        return False
-    probes = [pairs[(2 * probe + 1) * len(pairs) // (2 * PROBES)] for probe in range(PROBES)]
-    # Flow costs a hundred times as much as this look at a few pixels, which turns most photos away.
-    step = len(frames[0]) // 16
-    few = [[frames[i][step // 2 :: step, step // 2 :: step, 1] for i in (p - 1, p)] for p in probes]
-    greys = np.array(few, np.float32).reshape(PROBES, 2, -1)
-    greys -= greys.mean(axis=2, keepdims=True)
-    products = greys @ greys.transpose(0, 2, 1)
-    alike = products[:, 0, 1] >= ALIKE * np.sqrt(products[:, 0, 0] * products[:, 1, 1])
-    needed, candidates = PROBES // 2 + 1, np.compress(alike, probes).tolist()
-    while 0 < needed <= len(candidates):
-        after = candidates.pop()
-        first, second = _small_grey(frames[after - 1]), _small_grey(frames[after])
-        needed -= _match(_flow_finder(), first, second)[2] > CONTINUOUS
-    return needed == 0

@@ -55,8 +55,10 @@ def stored_recipe(files: Files) -> Recipe | None:
 def open_log(files: Files, recipe: Recipe, source: str) -> tuple[Log, bool]:
     """The log of a store, created if need be, and whether the log was intact."""
     if check_destination(files) is None:
-        with suppress(FileExistsError):
+        try:
             files.create(METADATA, encode_root(new_header(recipe.to_json(), source)))
+        except FileExistsError:
+            raise ClaimLostError(files) from None
     try:
         return Log.load(files), True
     except DamagedError:

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,6 +19,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 OUTAGE_SECONDS = 120  # how long object storage may be down before a request fails
+_LOCK_SECONDS = 60
 _WAITING_THREADS = 8
 
 
@@ -139,9 +141,27 @@ def _link(draft: Path, target: Path) -> None:
         target.hardlink_to(draft)
         draft.unlink()
     except OSError:
+        _rename_exclusively(draft, target)  # exFAT and some network shares have no hard links
+
+
+def _rename_exclusively(draft: Path, target: Path) -> None:
+    """Only one process can make a folder. One that died with its lock is passed over in time."""
+    for number in count():
+        lock = target.with_name(f"{target.name}.{number}.partial")
+        try:
+            lock.mkdir()
+            break
+        except FileExistsError:
+            with suppress(FileNotFoundError):
+                if time.time() - lock.stat().st_mtime > _LOCK_SECONDS:
+                    continue
+            raise
+    try:
         if target.exists():
-            raise FileExistsError(target) from None
-        draft.rename(target)  # exFAT and some network shares have no hard links
+            raise FileExistsError(target)
+        draft.rename(target)
+    finally:
+        lock.rmdir()
 
 
 class RemoteFiles(Files):

@@ -40,11 +40,6 @@ class Label(NamedTuple):
     piece: int = 0
     pieces: int = 1
 
-    @property
-    def identity(self) -> tuple[str, int, int]:
-        """Without `video`, which a worker may settle from the pixels."""
-        return self.group, self.fingerprint, self.piece
-
 
 class Piece(NamedTuple):
     """Where a piece is stored. Parts and the log hold these as JSON arrays."""

@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -17,7 +18,16 @@ from cosal_dask.store.claim import Claim, check_free, open_log
 from cosal_dask.store.files import Files
 from cosal_dask.store.index import INDEXES, Assembler, Change, Index
 from cosal_dask.store.log import Recipe
-from cosal_dask.store.parts import Label, Piece, id_hash, list_parts, part_folder, read_pieces
+from cosal_dask.store.losses import Turnover, count_missing
+from cosal_dask.store.parts import (
+    Label,
+    Piece,
+    digest,
+    id_hash,
+    list_parts,
+    part_folder,
+    read_pieces,
+)
 from cosal_dask.store.verification import ALONE, damaged_folders
 
 # Readers replay the log since the last checkpoint, so neither of these may grow large.
@@ -36,8 +46,9 @@ class StoreWriter:
         source: str,
         overwrite: bool = False,
         progress: Callable[[], Json] = dict,
+        is_other_collection: bool = False,
     ) -> None:
-        self.files = files
+        self.files, self._source = files, source
         self._log, intact = open_log(files, recipe, source)
         check_free(self._log)
         self._damaged = damaged_folders(files)
@@ -48,16 +59,20 @@ class StoreWriter:
         self._assembler = Assembler()
 
         current = self._log.current
-        has_results = self._index(current.key, intact).rows["images"].any()
-        if has_results and not overwrite and (differences := current.differences(recipe)):
+        self._before = self._index(current.key, intact)
+        has_results, differences = self._before.rows["images"].any(), current.differences(recipe)
+        if is_other_collection:
+            differences.append(f"the images in {self._log.header['source']}, not those in {source}")
+            recipe = replace(recipe, key=f"{digest(recipe.key + source):016x}")
+        if has_results and not overwrite and differences:
             raise CosalError(
                 f"{files.name} was made with {'; '.join(differences)}. "
-                "Use the same settings, another store, or --overwrite"
+                "Use the same again, another store, or --overwrite"
             )
-        is_same = not current.differences(recipe) and current.revision == recipe.revision
+        is_same = not differences and current.revision == recipe.revision
         self.recipe = current if is_same else recipe
         self.is_staged = bool(has_results) and not is_same
-        self._redo_all = overwrite and is_same
+        self._redo_all, self._has_changed = overwrite and is_same, self.is_staged
         staged = self._log.header["staged"]
         if not is_same and (staged is None or staged["key"] != recipe.key):
             # Whatever the log still says of this recipe is from before it was last replaced.
@@ -66,11 +81,11 @@ class StoreWriter:
             self._unsaved.add(recipe.key)
         index = self._index(self.recipe.key, intact)
         self.images_before = self._saved_images = int(index.rows["images"].sum())
-        self.skipped_before = index.skipped
+        self.skipped_before, self.turnover = index.skipped, Turnover(index)
         self._unseen = self._fingerprints(index)
         self._leftovers = self._find_leftovers()
 
-        header: Json = {"source": source, "staged": None}
+        header: Json = {"staged": None} | ({} if is_other_collection else {"source": source})
         header["staged" if self.is_staged else "current"] = self.recipe.to_json()
         # A damaged log is replaced by the claim's own entry, which must name a whole index.
         if self._unsaved:
@@ -93,7 +108,7 @@ class StoreWriter:
 
     def leftover(self, label: Label) -> Piece | None:
         """This very piece, if a run that did not finish left it behind."""
-        return self._leftovers.pop(label.identity, None)
+        return self._leftovers.pop(label, None)
 
     def publish(self, pieces: Iterable[Piece]) -> Change:
         """Make whole groups visible, unless that would lose images to a passing fault."""
@@ -117,6 +132,17 @@ class StoreWriter:
         """What this run's recipe has stored by now."""
         self.checkpoint(only_if_changed=True)
         return self._indexes[self.recipe.key]
+
+    @property
+    def unlisted(self) -> Iterable[str]:
+        """The stored groups that the listing has not come to."""
+        return self._unseen
+
+    def images_lost(self) -> int:
+        """How many of the images that readers saw before this run are not in its results."""
+        if not self._has_changed:
+            return 0
+        return count_missing(self._before.id_hashes()[0], self.index.id_hashes()[0])
 
     def gone(self) -> dict[str, int]:
         """After a whole listing: the stored groups that it lacked, with their sizes."""
@@ -163,7 +189,7 @@ class StoreWriter:
 
     def switch(self) -> None:
         """Replace the old results by the staged ones, in one step."""
-        self._log.append(current=self.recipe.to_json(), staged=None)
+        self._log.append(current=self.recipe.to_json(), staged=None, source=self._source)
         self.is_staged = False
         if self.recipe.group_by != "similarity":
             self.files.remove(ALONE)
@@ -172,7 +198,7 @@ class StoreWriter:
         for pieces in upkeep.rewrite_sparse_parts(self.files, self.index, self.recipe.key):
             self._commit(Change(pieces))
 
-    def tidy(self, grace_seconds: float, free_parts: bool) -> tuple[int, int]:
+    def tidy(self, grace_seconds: float) -> tuple[int, int]:
         """Retire what nothing uses, and delete what was retired long enough ago.
 
         Returns the number of parts freed and the number still kept for readers.
@@ -187,8 +213,7 @@ class StoreWriter:
         # Writing the entry proves that no other run had begun when the folders were listed.
         self.checkpoint(retired=retired)
         indexes = {folder for folder in retired if folder.startswith(INDEXES)}
-        expired = {folder for folder, since in retired.items() if now - since >= grace_seconds}
-        doomed = expired if free_parts else expired & indexes
+        doomed = {folder for folder, since in retired.items() if now - since >= grace_seconds}
         self.files.remove_all(doomed)
         return len(doomed - indexes), len(unused - doomed - indexes)
 
@@ -218,7 +243,7 @@ class StoreWriter:
     def _commit(self, change: Change) -> None:
         if not (change.pieces or change.dropped or change.failed):
             return
-        log = self._log
+        log, self._has_changed = self._log, True
         log.append({self.recipe.key: change})
         self._unsaved_images += sum(piece.images for piece in change.pieces)
         # Growing the interval with the store keeps the total cost linear.
@@ -254,11 +279,11 @@ class StoreWriter:
         known.update(dict.fromkeys(chain(stale, known if self._redo_all else ()), _STALE))
         return known
 
-    def _find_leftovers(self) -> dict[tuple[str, int, int], Piece]:
+    def _find_leftovers(self) -> dict[Label, Piece]:
         used = set().union(*(index.parts() for index in self._indexes.values()))
         parts = [p for p in self._unretired_parts() - used if part_folder(p) not in self._damaged]
         pieces = [] if self._redo_all else read_pieces(self.files, parts, self.recipe.key)
-        return {p.label.identity: p for p in pieces if not any(retry for *_, retry in p.skipped)}
+        return {p.label: p for p in pieces if not any(retry for *_, retry in p.skipped)}
 
     def _holds_any(self, group: str, ids: set[str]) -> bool:
         index = self._indexes[self.recipe.key]

@@ -8,7 +8,7 @@ import pytest
 
 import cosal_dask as cd
 from cosal_dask import settings
-from cosal_dask.engine import dispatch
+from cosal_dask.engine import dispatch, settling
 from cosal_dask.store.verification import verify
 from cosal_dask.store.writer import StoreWriter
 from tests.engine.photos import add_photo, assert_same, contents, run
@@ -57,6 +57,101 @@ def test_pruning_much_must_be_forced_and_then_frees_space(photos, store, client,
     assert (len(summary.pruned), summary.parts_freed, summary.exit_status) == (3, 1, 0)
     assert size() < before / 2
     np.testing.assert_equal(contents(store), {group: stored[group] for group in "de"})
+
+
+def thin_out(photos):
+    """Delete all but the first file of each group."""
+    for folder in photos.iterdir():
+        for path in sorted(folder.iterdir())[1:]:
+            path.unlink()
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"overwrite": True}, {"overwrite": True, "smoothness": 1}]
+)
+def test_pruning_counts_the_images_that_leave_their_groups(photos, store, client, stored, settings):
+    thin_out(photos)
+    summary = run(photos, store, client, prune=True, **settings)
+    assert (summary.exit_status, summary.images_removed) == (1, 0)
+    assert "7 of the 12 stored images" in summary.undone[0]
+    np.testing.assert_equal(contents(store), stored)
+    summary = run(photos, store, client, prune=True, force=True, **settings)
+    assert (summary.exit_status, summary.images_removed, len(cd.open_store(store))) == (0, 7, 5)
+
+
+def test_groups_that_are_gone_and_that_have_shrunk_add_up(photos, store, client, stored):
+    shutil.rmtree(photos / "b")
+    for group in "ac":
+        next(photos.glob(f"{group}/*")).unlink()
+    assert "4 of the 12 stored images" in run(photos, store, client, prune=True).undone[0]
+    np.testing.assert_equal(contents(store), stored)
+
+
+def test_a_plain_run_drops_a_few_images_and_keeps_many(photos, store, client, stored, monkeypatch):
+    thin_out(photos)
+    add_photo(photos / "new/one.png")
+    monkeypatch.setattr(settling, "FEW_IMAGES", 6)
+    summary = run(photos, store, client)
+    assert (summary.images, summary.groups_shrunk, len(cd.open_store(store))) == (1, 5, 13)
+    assert "Every image was kept" in summary.undone[0]
+    monkeypatch.setattr(settling, "FEW_IMAGES", 7)
+    summary = run(photos, store, client)
+    assert (summary.exit_status, summary.images_removed, len(cd.open_store(store))) == (0, 7, 6)
+
+
+def test_images_that_only_change_their_group_do_not_leave(photos, store, client):
+    ids, manifest = [f"{p.parent.name}/{p.name}" for p in photos.glob("*/*")], photos / "list.csv"
+    for groups in ("aabb" * 3, "bbaa" * 3):
+        manifest.write_text(
+            "path,group\n" + "\n".join(map(",".join, zip(ids, groups, strict=True)))
+        )
+        summary = run(manifest, store, client, prune=True)
+        assert (summary.exit_status, summary.images, summary.images_removed) == (0, 12, 0)
+
+
+def test_every_run_frees_replaced_parts_after_a_while(photos, store, client, stored):
+    (old,) = store.glob("parts/*/")
+    for group in "abc":
+        add_photo(photos / group / "new.png")
+    assert run(photos, store, client).parts_kept == 1 and old.exists()
+    assert run(photos, store, client, keep_hours=0).parts_freed == 1 and not old.exists()
+    assert len(cd.open_store(store)) == 15 and not verify(store).faults
+
+
+def test_another_collection_is_refused_though_its_names_are_the_same(tmp_path, store, client):
+    bears, cars = tmp_path / "bears", tmp_path / "cars"
+    for seed, name in enumerate(["bears/1.png", "bears/2.png", "cars/1.png", "cars/2.png"]):
+        add_photo(tmp_path / name, seed)
+    run(bears, store, client)
+    before = contents(store)
+    with pytest.raises(
+        cd.CosalError, match=rf"images in {bears}, not those in {cars}.*--overwrite"
+    ):
+        run(cars, store, client)
+    np.testing.assert_equal(contents(store), before)
+    assert run(cars, store, client, overwrite=True).images == 2
+    assert cd.open_store(store).source == str(cars)
+    assert run(cars, store, client).images_unchanged == 2
+
+
+def test_a_subfolder_does_not_take_the_sources_place(photos, store, client, stored):
+    with pytest.raises(cd.CosalError, match="not those in"):
+        run(photos / "a", store, client)
+    assert "--prune --force" in run(photos / "a", store, client, overwrite=True).undone[0]
+    assert cd.open_store(store).source == str(photos)
+    np.testing.assert_equal(contents(store), stored)
+
+
+def test_a_copy_of_the_source_with_a_few_changes_is_the_same_collection(
+    photos, store, client, stored
+):
+    copy = shutil.copytree(photos, photos.with_name("copy"), copy_function=shutil.copy)
+    add_photo(next(copy.glob("a/*")), seed=1)
+    (copy / "notes.txt").touch()
+    (copy / "a/download").touch()
+    summary = run(copy, store, client)
+    assert (summary.exit_status, summary.left_out) == (0, {".txt": 1, "": 1})
+    assert cd.open_store(store).source == str(copy)
 
 
 def test_an_empty_or_unlistable_source_deletes_nothing(photos, store, client, stored):

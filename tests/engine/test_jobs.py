@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -128,6 +130,7 @@ def test_three_nights_of_one_job(photos, store, client, job_file, capsys):
     assert "Skipped a/cut\\n.png: empty file" in said
     assert "pruned: 1 group (b)" in said
     assert "computed 4 images in 2 groups (1 new, 1 changed); 7 images unchanged, 1 skipped" in said
+    assert "1 skipped, 2 removed" in said
     stored = cd.open_store(store)
     assert {id for id, _ in stored.neighbours("f/new.png", 99)} == set(stored.ids) - {"f/new.png"}
     assert main(["status", str(store)]) == 0
@@ -157,3 +160,13 @@ def test_a_step_that_fails_is_reported_and_undoes_nothing(photos, store, client,
 )
 def test_wrong_usage_exits_with_2(arguments):
     assert main(["run", *arguments]) == 2
+
+
+def test_a_closed_pipe_ends_quietly(photos, store, client):
+    run(photos, store, client)
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "cosal_dask", "status", store]
+    ended = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (ended.returncode, ended.stderr) == (141, b"")

@@ -9,6 +9,8 @@ from skimage import data
 
 import cosal_dask as cd
 from cosal_dask.cli import main
+from cosal_dask.collection.picture import Picture
+from cosal_dask.originals import check_unchanged
 
 PLAIN = [0, 2, 3]  # the demo's pictures without a decoy
 
@@ -147,6 +149,8 @@ def test_any_working_size_finds_the_object(scenes, size, side):
     result = detect(images, size=size)
     assert result.arrays["maps"].shape == (3, side, side)
     assert iou(np.array(result.masks), truth) > 0.8
+    thumbnail = result.arrays["thumbnails"][0]
+    check_unchanged(Picture(images[0], (224, 224)), None, (224, 224), thumbnail, side)
     counts = result.arrays["foreground"].sum(1) + result.arrays["background"].sum(1)
     assert set(counts.tolist()) <= {128**2, 224**2}
 

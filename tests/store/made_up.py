@@ -54,7 +54,7 @@ def writing(location, recipe=RECIPE, grace=3600, prune=False, **options):
         yield writer
         if prune:
             writer.compact()
-        writer.tidy(grace, prune)
+        writer.tidy(grace)
     finally:
         writer.claim.release("finished")
 

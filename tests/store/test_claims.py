@@ -69,17 +69,41 @@ def test_a_silent_run_elsewhere_is_taken_over_after_its_lease_and_fenced(locatio
     with pytest.raises(CosalError, match="in use by another run"):
         silent.publish(write_part(silent, {"b": 3}))
     with pytest.raises(CosalError, match="in use by another run"):
-        silent.tidy(0, free_parts=True)
+        silent.tidy(0)
     silent.claim.release("failed")
     assert_holds(open_store(location), {"a": (1, 1), "b": (2, 2), "c": (1, 2)})
 
 
-def test_claims_work_without_hard_links(tmp_path, monkeypatch):
-    def refuse(*_):
-        raise PermissionError
+def refuse(*_):
+    raise PermissionError
 
+
+def test_claims_work_without_hard_links(tmp_path, monkeypatch):
     monkeypatch.setattr(Path, "hardlink_to", refuse)
     add(tmp_path, {"a": 1})
     with pytest.raises(FileExistsError):
         open_files(tmp_path).create("zarr.json", b"")
     assert_holds(open_store(tmp_path), {"a": (1, 1)})
+
+
+def test_without_hard_links_only_one_of_two_creators_succeeds(tmp_path, monkeypatch):
+    files, rename, rivals = open_files(tmp_path), Path.rename, []
+
+    def rename_after_a_rival(draft, target):
+        if not rivals:
+            rivals.append(1)
+            with pytest.raises(FileExistsError):
+                files.create("log/1/entry", b"second")
+        return rename(draft, target)
+
+    monkeypatch.setattr(Path, "hardlink_to", refuse)
+    monkeypatch.setattr(Path, "rename", rename_after_a_rival)
+    files.create("log/1/entry", b"first")
+    assert rivals and (files.names("log/1"), files.read("log/1/entry")) == (["entry"], b"first")
+
+    (left := tmp_path / "log/2/entry.0.partial").mkdir(parents=True)
+    with pytest.raises(FileExistsError):
+        files.create("log/2/entry", b"too soon")
+    os.utime(left, (0, 0))
+    files.create("log/2/entry", b"after a crash")
+    assert files.read("log/2/entry") == b"after a crash"

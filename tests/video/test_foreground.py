@@ -1,10 +1,8 @@
 import numpy as np
 import pytest
-from skimage import data
 
 import cosal_dask as cd
-from cosal_dask.analysis import CHUNK, video_times
-from cosal_dask.collection import Item, to_working_size
+from cosal_dask.analysis import CHUNK
 from cosal_dask.kernels import load_backend
 from cosal_dask.saliency.layers import Layers
 from cosal_dask.saliency.motion import all_resized, measure_motion
@@ -122,16 +120,3 @@ def test_semantic_follows_the_moving_object():
     masks = masks_of(frames, method="semantic")
     assert mean_iou(masks[:5], truth[:5]) > 0.7
     assert not masks[5:].any()
-
-
-def times_of(names, images):
-    return video_times([Item(name, "", "") for name in names], np.array(images))
-
-
-def test_numbered_files_are_frames_only_if_they_carry_on_from_each_other():
-    frames, numbers = film(12)[0], sorted(range(12), key=str)
-    assert times_of([f"{n}.png" for n in numbers], frames[numbers]).tolist() == numbers
-    assert times_of([f"IMG_{n:04}.JPG" for n in range(12)], frames) is None
-    pictures = [data.astronaut(), data.coffee(), data.chelsea(), data.rocket()]
-    photos = [to_working_size(np.rot90(p, turn), 128)[0] for turn in range(3) for p in pictures]
-    assert times_of([f"{n}.png" for n in range(12)], photos) is None

@@ -27,8 +27,8 @@ def home(tmp_path_factory):
     write_video(home / "in/clip.mp4", FRAMES, times=TIMES, options={"crf": "12"})
     for number, frame in enumerate(FRAMES):
         save(home / f"in/frames/{number}.png", frame[:127, :125])
-    save(home / "in/photos/a.png", photo(star()))
-    cd.run(home / "in", home / "store", "fused", device="cpu", workers=1, frame_step=2)
+    save(home / "photos/a.png", photo(star()))
+    cd.run(home / "in", home / "store", "fused", device="cpu", workers=1, frames=True, frame_step=2)
     return home
 
 
@@ -49,11 +49,21 @@ def test_a_file_and_a_folder_of_frames_are_both_videos(home):
         assert not masks[~shown].any()
 
 
+def test_numbered_files_are_photos_unless_they_are_said_to_be_frames(home, tmp_path):
+    for number, frame in enumerate(FRAMES[:12]):
+        save(tmp_path / f"in/{number}.png", frame)
+    shutil.copy(home / "in/clip.mp4", tmp_path / "in")
+    cd.run(tmp_path / "in", tmp_path / "store", "fused", workers=1, frame_step=8)
+    store, as_photos = cd.open_store(tmp_path / "store"), cd.detect(FRAMES[:12], "fused")
+    assert store.videos == {"clip.mp4"}
+    np.testing.assert_array_equal([store.mask(f"{n}.png") for n in range(12)], as_photos.masks)
+    assert export(store, tmp_path / "out", "overlay").written == 3
+
+
 def test_overlays_mark_the_object_in_order_and_on_time(home):
     for _ in range(2):
         assert main(["export", str(home / "store"), str(home / "in/out"), "--what", "overlay"]) == 0
-    assert sorted(listing(home / "in")) == ["clip.mp4", "frames", "photos"]
-    assert not (home / "in/out/photos").exists()
+    assert sorted(listing(home / "in")) == ["clip.mp4", "frames"]
     for name, step, times in (("clip.mp4", 2, TIMES), ("frames", 1, range(0, 960, 40))):
         drawn, seconds = read_video(home / "in/out" / name / "overlay.mp4")
         assert seconds == pytest.approx(np.array(times[::step]) / 1000)
@@ -65,7 +75,7 @@ def test_overlays_mark_the_object_in_order_and_on_time(home):
 
 def test_an_overlay_needs_a_video_and_spares_the_users_files(home, tmp_path):
     with pytest.raises(cd.CosalError, match="holds no video"):
-        export(known_store(home / "in/photos", tmp_path / "store"), tmp_path / "out", "overlay")
+        export(known_store(home / "photos", tmp_path / "store"), tmp_path / "out", "overlay")
     mine = write_video(tmp_path / "out/frames/overlay.mp4", FRAMES[:2])
     with pytest.raises(cd.CosalError, match="cosal did not write it"):
         export(home / "store", tmp_path / "out", "overlay")

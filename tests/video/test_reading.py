@@ -5,7 +5,7 @@ import fsspec
 import numpy as np
 import pytest
 
-from cosal_dask.collection import Item, containers, frame_numbers, load, open_source, read_image
+from cosal_dask.collection import containers, load, open_source, read_image, time_order
 from cosal_dask.errors import CosalError
 from tests.s3 import s3_bucket  # noqa: F401
 from tests.video.clips import counter, number_on, write_video
@@ -182,12 +182,11 @@ def test_videos_on_object_storage(tmp_path, s3_bucket):  # noqa: F811
     [
         (["f1.png", "f10.png", "f2.png"], [0, 2, 1]),
         (["9-59.jpg", "10-00.jpg", "9-58.jpg"], [2, 0, 1]),
-        (["cat1.jpg", "dog2.jpg"], None),
+        (["cat1.jpg", "dog2.jpg"], [0, 1]),
     ],
 )
-def test_names_give_an_order_only_if_they_differ_in_digits_alone(names, order):
-    found = frame_numbers([Item(name, name, "") for name in names])
-    assert order == (None if found is None else np.argsort(found).tolist())
+def test_numbers_in_names_give_the_order_of_frames(names, order):
+    assert time_order(names).tolist() == order
 
 
 def test_a_title_that_is_not_utf8_does_no_harm(tmp_path):

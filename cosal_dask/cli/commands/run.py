@@ -30,6 +30,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         default=[],
         help="one of the method's settings, such as size=336 or smoothness=1",
     )
+    switch = BooleanOptionalAction
+    add("--frames", action=switch, help="each folder holds the frames of a video, not photos")
     add("--frame-step", type=int, metavar="N", help="take every N-th frame of a video; default: 1")
     add(
         "--group-by",
@@ -37,9 +39,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="default: the store's own, or else folder",
     )
     add_cluster_arguments(parser)
-    switch = BooleanOptionalAction
-    add("--prune", action=switch, help="delete groups that are gone, and free unused space")
-    add("--force", action=switch, help="prune even if the source looks half mounted")
+    add("--prune", action=switch, help="delete the groups that are gone from the source")
+    add("--force", action=switch, help="drop images even if the source looks half mounted")
     add(
         "--keep-hours",
         type=float,
@@ -77,6 +78,10 @@ def _describe(summary: "Summary") -> Iterator[str]:
         yield f"Skipped {skip['id']}: {skip['cause']}"
     if (more := len(summary.skipped) - _NAMED) > 0:
         yield f"Skipped {more:,} more; `cosal status` lists them all"
+    if summary.left_out:
+        kinds = [f"{count:,} {kind or 'with none'}" for kind, count in summary.left_out.items()]
+        files = _count(sum(summary.left_out.values()), "file")
+        yield f"Left out for their extension: {files} ({_some(kinds)})"
     if summary.groups_held:
         yield f"Groups left as they were until their files can be read: {summary.groups_held:,}"
     for error in summary.listing_errors[:_NAMED]:
@@ -105,7 +110,8 @@ def _outcome(summary: "Summary") -> str:
     ):
         line += f" ({summary.groups_new:,} new, {changed:,} changed)"
     line += f"; {_count(summary.images_unchanged, 'image')} unchanged"
-    line += f", {summary.images_skipped:,} skipped; {summary.seconds:.1f} s"
+    line += f", {summary.images_skipped:,} skipped, {summary.images_removed:,} removed"
+    line += f"; {summary.seconds:.1f} s"
     if summary.images:
         workers = _count(summary.workers, f"{summary.device} worker")
         rate = summary.images_per_second
@@ -114,7 +120,11 @@ def _outcome(summary: "Summary") -> str:
 
 
 def _groups(names: list[str]) -> str:
-    return f"{_count(len(names), 'group')} ({', '.join(names[:5])}{', ...' * (len(names) > 5)})"
+    return f"{_count(len(names), 'group')} ({_some(names)})"
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + ", ..." * (len(names) > 5)
 
 
 def _count(number: int, noun: str) -> str:

@@ -45,12 +45,12 @@ def _describe(status: dict[str, Any]) -> Iterator[str]:
     yield f"{status['store']}: {status['images']:,} images in {status['groups']:,} groups"
     yield f"Method {status['settings']['method']}, from {status['source']}"
     yield ""
-    row = "{:>5}  {:16}  {:11}  {:>8}  {:>10}  {:>10}  {:>8}  {:>13}"
-    counts = ("Seconds", "Computed", "Unchanged", "Skipped", "Groups pruned")
+    row = "{:>5}  {:16}  {:11}  {:>8}  {:>10}  {:>10}  {:>8}  {:>8}"
+    counts = ("Seconds", "Computed", "Unchanged", "Skipped", "Removed")
     yield row.format("Run", "Started", "State", *counts)
     for run in status["runs"]:
         started = time.strftime("%Y-%m-%d %H:%M", time.localtime(run["started"]))
-        names = ("seconds", "images", "images_unchanged", "images_skipped", "groups_pruned")
+        names = ("seconds", "images", "images_unchanged", "images_skipped", "images_removed")
         figures = (f"{run.get(name, 0):,.0f}" for name in names)
         yield row.format(run["run"], started, run["state"], *figures)
     for run in status["runs"][-1:]:
@@ -83,4 +83,4 @@ def _remarks(run: dict[str, Any]) -> Iterator[str]:
     if gone := run.get("groups_gone"):
         yield f"Groups gone from the source, and kept: {gone:,} ({', '.join(run['gone'][:5])})"
     if kept := run.get("parts_kept"):
-        yield f"Parts no longer used, which a later --prune frees: {kept:,}"
+        yield f"Parts no longer used, which a later run frees: {kept:,}"

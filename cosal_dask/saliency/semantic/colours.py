@@ -3,8 +3,8 @@
 import numpy as np
 
 from cosal_dask.kernels import Array, Backend
+from cosal_dask.saliency.planes import resized, sigmoid
 from cosal_dask.saliency.scaling import as_bytes
-from cosal_dask.saliency.semantic.planes import resized, sigmoid
 
 LEVELS = 12  # of each colour channel, in the histograms
 LOGIT_LIMIT = 6

@@ -5,8 +5,8 @@ from functools import partial
 from typing import NamedTuple
 
 from cosal_dask.kernels import Array, Backend
+from cosal_dask.saliency.planes import as_patches, sigmoid, unit, weighted_mean
 from cosal_dask.saliency.semantic.groups import Groups
-from cosal_dask.saliency.semantic.planes import as_patches, sigmoid, unit, weighted_mean
 
 ROUNDS = 6
 SEED_SOFTNESS = 3  # divides the per-image logits, so that a doubtful object can still be chosen

@@ -7,11 +7,11 @@ import numpy as np
 from cosal_dask.kernels import Array, Backend
 from cosal_dask.saliency.batch import Batch
 from cosal_dask.saliency.layers import Layers
+from cosal_dask.saliency.planes import as_patches, resized, sigmoid, unit, weighted_mean
 from cosal_dask.saliency.semantic.colours import refiner_inputs
 from cosal_dask.saliency.semantic.consensus import Patches, find_consensus
 from cosal_dask.saliency.semantic.groups import Groups
 from cosal_dask.saliency.semantic.model import open_model
-from cosal_dask.saliency.semantic.planes import as_patches, resized, sigmoid, unit, weighted_mean
 from cosal_dask.saliency.semantic.propagation import propagate
 from cosal_dask.saliency.semantic.runtime import Runtime
 from cosal_dask.settings import Settings

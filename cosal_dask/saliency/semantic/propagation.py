@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from cosal_dask.kernels import Array, Backend
+from cosal_dask.saliency.planes import as_patches, as_planes, sigmoid, unit
 from cosal_dask.saliency.semantic.consensus import Patches
-from cosal_dask.saliency.semantic.planes import as_patches, as_planes, sigmoid, unit
 
 SHARPNESS = 8  # of the affinity between two patches, in their cosine
 SHARED_SHARE = 0.5  # of a patch's objectness comes from the patches like it

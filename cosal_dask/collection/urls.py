@@ -106,7 +106,7 @@ def may_pass(error: BaseException) -> bool:
     error = _root_cause(error)
     if hasattr(error, "request_info") and hasattr(error, "status"):
         return bool(error.status in (408, 425, 429) or error.status >= 500)
-    is_lasting = isinstance(error, FileNotFoundError | PermissionError | CosalError)
+    is_lasting = isinstance(error, FileNotFoundError | PermissionError | ValueError | CosalError)
     return not is_lasting and getattr(error, "errno", None) not in _LASTING_ERRNOS
 
 

@@ -69,9 +69,13 @@ def sample_indices(count: int, in_pairs: bool = False) -> list[int]:
 
 
 def content_keys(images: Images) -> NDArray[np.uint64]:
-    """A number for each image that depends on its pixels alone."""
+    """A number for each image that rises with its brightness, so that noise leaves their order.
+
+    The low bits, a hash, tell apart pictures that are equally bright.
+    """
     digests = (hashlib.sha256(np.ascontiguousarray(image).data).digest()[:8] for image in images)
-    return np.frombuffer(b"".join(digests), "<u8")
+    brightness = images.reshape(len(images), -1).sum(axis=1, dtype=np.uint32).astype(np.uint64)
+    return brightness << 38 | np.frombuffer(b"".join(digests), "<u8") >> 26
 
 
 def content_order(images: Images) -> NDArray[np.intp]:
@@ -124,6 +128,9 @@ class Analyser:
         for images, order in zip(groups, video or [None] * len(groups), strict=True):
             # Copies of one picture are one piece of evidence, and get one result.
             keys, first, rows = np.unique(content_keys(images), True, True)
+            # The references go first, and are of every brightness.
+            ranks = np.argsort(~np.isin(range(len(keys)), sample_indices(len(keys))), kind="stable")
+            keys, first, rows = keys[ranks], first[ranks], np.argsort(ranks)[rows]
             clip = None if order is None else Clip.whole(rows[order])
             units.append(_Unit(images[first], keys, min(len(keys), SAMPLE), rows, clip))
         return self._in_batches(units)

@@ -68,8 +68,9 @@ class Recorder(CpuBackend):
 
 def check_kernels(backend: Backend) -> Iterator[Check]:
     """Repeat on `backend` the launches of a real run on the CPU."""
-    recorder, settings = Recorder(), Settings(method="fused")
-    Analyser(settings, backend=recorder).analyse(sample_groups(settings.side))
+    recorder = Recorder()
+    for settings in (Settings(method="simrank"), Settings(method="fused")):
+        Analyser(settings, backend=recorder).analyse(sample_groups(settings.side))
     for kernel, calls in sorted(recorder.calls.items()):
         yield _check(f"kernel {kernel}", partial(_replay, backend, kernel, list(calls.values())))
 

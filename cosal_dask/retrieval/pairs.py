@@ -10,7 +10,7 @@ from cosal_dask.retrieval.distance import Descriptors, Distances
 from cosal_dask.retrieval.printed import Metric, printed_distances
 from cosal_dask.saliency.batch import Batch
 from cosal_dask.saliency.features import pixel_features
-from cosal_dask.saliency.fusion import EVIDENCE_FLOOR, pooled_evidence, refine_edges
+from cosal_dask.saliency.fusion import pooled_evidence, refine_edges
 from cosal_dask.saliency.scaling import calibrate
 from cosal_dask.saliency.segmentation import segment
 from cosal_dask.saliency.simrank import match_evidence
@@ -20,6 +20,7 @@ from cosal_dask.settings import Settings
 
 PAIR_ARRAYS = (THUMBNAILS, "maps")
 PAIRS_AT_ONCE = 16
+EVIDENCE_FLOOR = 0.3  # what a region keeps when one kind of evidence is against it
 
 
 def thumbnail_pixels(thumbnails: NDArray[np.uint8]) -> NDArray[np.uint8]:

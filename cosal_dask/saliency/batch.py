@@ -21,7 +21,7 @@ class Batch:
     images: Array  # (n, side, side, 3) uint8 RGB
     sizes: NDArray[np.intp]  # (groups,), on the host
     references: NDArray[np.intp]  # (groups,), on the host
-    keys: NDArray[np.uint64] | int = 0  # (n,) hashes of the pixels, for choices that need chance
+    keys: NDArray[np.uint64] | int = 0  # (n,) equal only for copies; they rise with brightness
 
     @cached_property
     def starts(self) -> NDArray[np.intp]:

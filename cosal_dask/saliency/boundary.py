@@ -16,6 +16,9 @@ COLOUR_SIGMA = 10.0
 CONTRAST_SIGMA = 0.4  # reach of contrast, as a share of the side
 FARTHEST = 200.0
 NO_EDGE = 1e10
+FULL_CONTACT = 4  # regions that touch less count as neighbours in part: a stray pixel opens no path
+GEODESIC_WEIGHT = 2.0
+SMOOTHING_SIGMA = 7.0
 SMOOTHING_ROUNDS = 8
 
 
@@ -24,20 +27,23 @@ def colour_distances(backend: Backend, regions: Superpixels) -> Array:
     return backend.xp.sqrt(squared_distances(colours, colours))
 
 
-def similarity(backend: Backend, distances: Array) -> Array:
+def similarity(backend: Backend, distances: Array, sigma: float) -> Array:
     # The cap keeps exp clear of subnormal floats, which are slow.
-    return backend.xp.exp(
-        backend.xp.minimum(distances, 8 * COLOUR_SIGMA) ** 2 / (-2 * COLOUR_SIGMA**2)
-    )
+    return backend.xp.exp(backend.xp.minimum(distances, 8 * sigma) ** 2 / (-2 * sigma**2))
+
+
+def adjacency(backend: Backend, regions: Superpixels) -> Array:
+    return backend.xp.minimum(regions.contact.astype(np.float32) / FULL_CONTACT, 1)
 
 
 def boundary_cues(backend: Backend, regions: Superpixels, distances: Array) -> Array:
-    """The sum of two cues, each in [0, 1], that are high for regions cut off from the border."""
+    """A weighted sum of two cues that are high for regions cut off from the border."""
     xp = backend.xp
     missing = (~(regions.adjacent | xp.eye(COUNT, dtype=bool))).astype(np.float32)
-    geodesic = backend.shortest_paths(xp.maximum(distances - NOISE, 0) + NO_EDGE * missing)
+    toll = 2 * COLOUR_SIGMA * (1 - adjacency(backend, regions)) * regions.adjacent
+    geodesic = backend.shortest_paths(xp.maximum(distances - NOISE, 0) + toll + NO_EDGE * missing)
 
-    same_surface = similarity(backend, geodesic)
+    same_surface = similarity(backend, geodesic, COLOUR_SIGMA)
     area = backend.dot(same_surface, regions.areas) + 1e-9
     connectivity = 4 * backend.dot(same_surface, regions.border) / xp.sqrt(area)
     enclosed = xp.exp(connectivity**2 / -2)
@@ -49,12 +55,12 @@ def boundary_cues(backend: Backend, regions: Superpixels, distances: Array) -> A
     inland = FARTHEST * (regions.border == 0).astype(np.float32)
     to_border = xp.minimum((geodesic + inland[:, :, None]).min(axis=1), FARTHEST)
     exists = regions.areas > 0
-    return stretch(contrast * exists) + stretch(to_border * exists)
+    return stretch(contrast * exists) + GEODESIC_WEIGHT * stretch(to_border * exists)
 
 
 def smooth(backend: Backend, regions: Superpixels, distances: Array, scores: Array) -> Array:
     """Pull each score towards those of like-coloured neighbours (Jacobi's iteration)."""
-    links = similarity(backend, distances) * regions.adjacent
+    links = similarity(backend, distances, SMOOTHING_SIGMA) * adjacency(backend, regions)
     weight, smoothed = 1 + backend.total(links), scores
     for _ in range(SMOOTHING_ROUNDS):
         smoothed = (scores + backend.dot(links, smoothed)) / weight

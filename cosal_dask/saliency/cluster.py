@@ -57,20 +57,22 @@ def corresponding_cue(batch: Batch, counts: Array) -> Array:
     return 1 / (variance + 1)
 
 
-def normal_scores(backend: Backend, cue: Array, used: Array) -> Array:
-    """The normal CDF of each used cluster's z-score; one half where they are all alike."""
-    xp, count = backend.xp, backend.total(used)[:, None]
-    centred = (cue - backend.total(cue * used)[:, None] / count) * used
-    deviation = xp.sqrt(backend.total(centred**2)[:, None] / count)
+def normal_scores(backend: Backend, cue: Array, weights: Array) -> Array:
+    """The normal CDF of each cluster's z-score under `weights`; one half where all are alike."""
+    xp, count = backend.xp, backend.total(weights)[:, None]
+    centred = (cue - backend.total(cue * weights)[:, None] / count) * (weights > 0)
+    deviation = xp.sqrt(backend.total(centred**2 * weights)[:, None] / count)
     z = centred / (deviation + 1e-6)
     return 0.5 + 0.5 * xp.tanh(0.7988 * z * (1 + 0.04417 * z * z))  # the CDF, within 2e-4
 
 
-def combine_cues(backend: Backend, clusters: Clusters, cues: list[Array]) -> Array:
-    """Eq. 5."""
-    product = used = (clusters.sizes > 0).astype(np.float32)
+def combine_cues(backend: Backend, clusters: Clusters, cues: list[Array], rare: float = 0) -> Array:
+    """Eq. 5. Clusters with less than the share `rare` of the pixels hardly set the cues' scale."""
+    sizes = clusters.sizes
+    weights = sizes / backend.xp.maximum(sizes + rare * backend.total(sizes)[:, None], 1)
+    product = (sizes > 0).astype(np.float32)
     for cue in cues:
-        product = product * normal_scores(backend, cue, used)
+        product = product * normal_scores(backend, cue, weights)
     return product
 
 
@@ -92,9 +94,24 @@ def image_layer(batch: Batch, features: Array) -> Array:
     return backend.soft_assign(features, clusters.centres, clusters.variances, values)  # Eq. 6, 7
 
 
+def group_cues(
+    batch: Batch, pixels: Array, samples: Array, labels: Array, k: int
+) -> tuple[Clusters, list[Array]]:
+    """The `k` clusters into which `labels` put each group's samples, and their three cues."""
+    backend, side = batch.backend, batch.images.shape[1]
+    moments = backend.label_moments(labels, samples, k).astype(np.float32)
+    clusters = summarise(backend, batch.reference_sums(moments))
+    bias = batch.reference_sums(centre_bias_sums(backend, labels, pixels, side, k))
+    return clusters, [
+        contrast_cue(backend, clusters),
+        bias / backend.xp.maximum(clusters.sizes, 1),
+        corresponding_cue(batch, moments[..., 0]),
+    ]
+
+
 def group_layer(batch: Batch, features: Array) -> Array:
     """Multi-image saliency of every pixel, (n, side * side)."""
-    backend, side = batch.backend, batch.images.shape[1]
+    backend = batch.backend
     pixels, samples = sample_features(batch, features)
     pooled = pool_samples(batch, samples, GROUP_SAMPLES)
     wanted = backend.to_device(np.arange(GROUP_CLUSTERS) < 3 * batch.references[:, None])
@@ -103,14 +120,7 @@ def group_layer(batch: Batch, features: Array) -> Array:
     )
     centres = kmeans(backend, pooled, start, ROUNDS)
     labels = backend.nearest_centre(samples, batch.per_image(centres))
-    moments = backend.label_moments(labels, samples, GROUP_CLUSTERS).astype(np.float32)
-    clusters = summarise(backend, batch.reference_sums(moments))
-    bias = batch.reference_sums(centre_bias_sums(backend, labels, pixels, side, GROUP_CLUSTERS))
-    cues = [
-        contrast_cue(backend, clusters),
-        bias / backend.xp.maximum(clusters.sizes, 1),
-        corresponding_cue(batch, moments[..., 0]),
-    ]
+    clusters, cues = group_cues(batch, pixels, samples, labels, GROUP_CLUSTERS)
     model = clusters.centres, clusters.variances, combine_cues(backend, clusters, cues)
     return backend.soft_assign(features, *map(batch.per_image, model))
 

@@ -1,4 +1,7 @@
-"""Both papers together, with border cues, colours pooled over the group, and refined edges."""
+"""Both papers together, with border cues, colours pooled over the group, and refined edges.
+
+Nothing here is fitted by K-means, whose clusters can jump when a pixel changes by one level.
+"""
 
 from collections.abc import Collection
 from typing import Literal
@@ -8,22 +11,31 @@ import numpy as np
 from cosal_dask.kernels import Array
 from cosal_dask.saliency import boundary
 from cosal_dask.saliency.batch import Batch
-from cosal_dask.saliency.cluster import cluster_saliency
+from cosal_dask.saliency.cluster import combine_cues, group_cues, sample_features
 from cosal_dask.saliency.features import COLOUR_BINS, colour_bins
 from cosal_dask.saliency.scaling import as_bytes, calibrate, stretch
 from cosal_dask.saliency.simrank import match_evidence
 from cosal_dask.saliency.superpixels import MATRIX_BYTES, Superpixels, slic
-from cosal_dask.saliency.words import word_histograms
+from cosal_dask.saliency.words import FIXED_WORDS, fixed_word_histograms, fixed_words
 
 Part = Literal["cluster", "boundary", "centre", "simrank", "pooling", "refinement"]
 
-CENTRE_SIGMA = 0.33  # as a share of the side
-EVIDENCE_FLOOR = 0.3  # what a region keeps when one kind of group evidence is against it
+CENTRE_SIGMA = 0.28  # as a share of the side
+SLIC_ROUNDS = 1  # each further round lets noise move the regions more
+EVIDENCE_FLOOR = 0.7  # what a region keeps when one kind of group evidence is against it
 RARE_WORD = 0.01  # words that cover less of the group than this are not trusted
+RARE_CLUSTER = 0.1  # and clusters this small hardly set the scale of the cues
+
+
+def word_saliency(batch: Batch, features: Array) -> Array:
+    """The first paper's group layer, (n, FIXED_WORDS), with the fixed words as its clusters."""
+    pixels, samples = sample_features(batch, features)
+    clusters, cues = group_cues(batch, pixels, samples, fixed_words(samples), FIXED_WORDS)
+    return batch.per_image(combine_cues(batch.backend, clusters, cues, RARE_CLUSTER))
 
 
 def saliency_prior(
-    batch: Batch, features: Array, regions: Superpixels, without: Collection[Part]
+    batch: Batch, features: Array, regions: Superpixels, words: Array, without: Collection[Part]
 ) -> Array:
     """How much each region (n, COUNT) stands out, before it is compared with other images'."""
     backend, xp = batch.backend, batch.backend.xp
@@ -39,7 +51,7 @@ def saliency_prior(
 
     clustered = xp.zeros_like(regions.areas)
     if "cluster" not in without:
-        clustered = stretch(regions.means(backend, stretch(cluster_saliency(batch, features))))
+        clustered = stretch(backend.dot(words, word_saliency(batch, features)))
     return backend.in_slabs(combine, 8 * MATRIX_BYTES, regions, clustered)
 
 
@@ -67,11 +79,18 @@ def refine_edges(batch: Batch, features: Array, coarse: Array) -> Array:
 
 def fused_saliency(batch: Batch, features: Array, without: Collection[Part] = ()) -> Array:
     """Scores (n, side * side). Leaving parts out serves the ablation table."""
-    backend = batch.backend
-    regions = slic(backend, features, batch.images.shape[1])
-    scores = prior = saliency_prior(batch, features, regions, without)
+    backend, side = batch.backend, batch.images.shape[1]
+
+    def blurred(some: Array) -> Array:
+        planes = backend.blur(some.reshape(-1, side, side))
+        return (planes + 0.5).astype(np.uint8).reshape(some.shape)
+
+    # Regions and their words go by blurred colours, in which noise averages out.
+    calm = backend.in_slabs(blurred, 48 * side**2, features)
+    regions = slic(backend, calm, side, SLIC_ROUNDS)
+    words = fixed_word_histograms(backend, calm, regions)
+    scores = prior = saliency_prior(batch, calm, regions, words, without)
     if (batch.sizes > 1).any():
-        words = word_histograms(batch, features, regions)
         in_company = backend.to_device(batch.sizes[batch.group] > 1)[:, None]
         if "simrank" not in without:
             scores = scores * (EVIDENCE_FLOOR + match_evidence(batch, regions, words, prior))

@@ -89,13 +89,17 @@ def co_saliency(backend: Backend, likelihood: Array, regions: Superpixels) -> Ar
 def partners(batch: Batch) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """The pairs (2, p) to match, and each image's two sides (2, n), as 2 * pair + side.
 
-    References form a ring, so one pair serves both its images. Any other image is matched with
-    two references and leaves them unchanged. An image alone is its own partner.
+    References sit on a ring in order of brightness, and meet those a third of the way round, whose
+    scenes are likelier to differ. One pair serves both its images. Any other image is seated by its
+    brightness too, and leaves its partners unchanged. An image alone is its own partner.
     """
     image, count = np.arange(len(batch.group)), batch.references[batch.group]
-    drawn = (batch.keys % count.astype(np.uint64)).astype(np.intp)
-    seat = np.where(batch.is_reference, batch.rank, drawn)
-    following, preceding = (batch.starts[batch.group] + (seat + s) % count for s in (1, -1))
+    keys, seats = np.broadcast_to(batch.keys, len(image)), np.arange(count.max())
+    seated = keys[batch.starts[batch.group, None] + seats % count[:, None]]
+    darker = ((seated < keys[:, None]) & (seats < count[:, None])).sum(axis=1)
+    seat = np.where(batch.is_reference, batch.rank, darker)
+    step = np.maximum(count // 3, 1)
+    following, preceding = (batch.starts[batch.group] + (seat + s) % count for s in (step, -step))
     wanted = np.stack([[image, following], [image, preceding]], axis=1)
     flipped = (wanted[0] > wanted[1]).astype(np.intp)
     pairs, pair = np.unique(np.sort(wanted, axis=0).reshape(2, -1), axis=1, return_inverse=True)

@@ -23,8 +23,12 @@ class Superpixels:
     areas: Array  # (n, COUNT), shares of the image
     colours: Array  # (n, COUNT, 4), mean Lab and texture
     positions: Array  # (n, COUNT, 2), mean y and x in [0, 1]
-    adjacent: Array  # (n, COUNT, COUNT) bool
+    contact: Array  # (n, COUNT, COUNT) uint8, about half the pixels along which two regions touch
     border: Array  # (n, COUNT), shares of the image's outline
+
+    @property
+    def adjacent(self) -> Array:
+        return self.contact > 0
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -44,7 +48,7 @@ def squared_distances(first: Array, second: Array) -> Array:
     return sum((a[:, :, None] - b[:, None]) ** 2 for a, b in zip(rows, columns, strict=True))
 
 
-def slic(backend: Backend, features: Array, side: int) -> Superpixels:
+def slic(backend: Backend, features: Array, side: int, rounds: int = ROUNDS) -> Superpixels:
     """Superpixels of `pixel_features`. Texture describes them but does not shape them."""
     xp, count = backend.xp, len(features)
     lab = backend.to_device(features[:, :3]).reshape(count, 3, side, side)
@@ -63,7 +67,7 @@ def slic(backend: Backend, features: Array, side: int) -> Superpixels:
     rows, columns = places * GRID // side
     cells = backend.to_device(rows * GRID + columns, np.uint8)
     centres = means(xp.broadcast_to(cells, (count, side, side)), 0.0)
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         labels = backend.slic_assign(lab, centres, GRID, (COMPACTNESS * GRID / side) ** 2)
         centres = means(labels, centres)
     outline = xp.concatenate([labels[:, 0], labels[:, -1], labels[..., 0], labels[..., -1]], axis=1)
@@ -73,16 +77,16 @@ def slic(backend: Backend, features: Array, side: int) -> Superpixels:
         areas=backend.histogram(flat, COUNT).astype(np.float32) / side**2,
         colours=xp.concatenate([centres[..., :3], centres[..., 5:]], axis=2),
         positions=(centres[..., 3:5] + 0.5) / side,
-        adjacent=_adjacency(backend, labels),
+        contact=_contact(backend, labels),
         border=backend.histogram(outline, COUNT).astype(np.float32) / (4 * side),
     )
 
 
-def _adjacency(backend: Backend, labels: Array) -> Array:
-    """Which regions touch, judged along every second row and column."""
+def _contact(backend: Backend, labels: Array) -> Array:
+    """How much regions touch, judged along every second row and column."""
     count, first = len(labels), labels.astype(np.uint16) * COUNT
     across = (first[:, ::2, :-1] + labels[:, ::2, 1:]).reshape(count, -1)
     down = (first[:, :-1, ::2] + labels[:, 1:, ::2]).reshape(count, -1)
     contacts = backend.histogram(backend.xp.concatenate([across, down], axis=1), COUNT * COUNT)
-    touching = contacts.reshape(count, COUNT, COUNT) > 0
-    return (touching | touching.transpose(0, 2, 1)) & ~backend.xp.eye(COUNT, dtype=bool)
+    one_way = backend.xp.minimum(contacts, 127).astype(np.uint8).reshape(count, COUNT, COUNT)
+    return (one_way + one_way.transpose(0, 2, 1)) * ~backend.xp.eye(COUNT, dtype=bool)

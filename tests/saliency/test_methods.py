@@ -5,6 +5,7 @@ import doctest
 import numpy as np
 import pytest
 from PIL import Image
+from skimage import data
 
 import cosal_dask as cd
 from cosal_dask import analysis, detection
@@ -48,6 +49,12 @@ def test_a_map_follows_the_partner(settings):
     for colour, shared, other in ((RED, left, right), (YELLOW, right, left)):
         found = cd.detect([both, disc_scenes(1, colour=colour)[0][0]], **settings).maps[0]
         assert found[shared].mean() > found[other].mean() + 0.2
+
+
+def test_a_shared_background_is_not_taken_for_the_object_of_an_unlike_pair():
+    scenes = [disc_scenes(1, colour=colour) for colour in (RED, YELLOW)]
+    masks = cd.detect([images[0] for images, _ in scenes]).masks
+    assert overlap(np.array(masks), np.array([truth[0] for _, truth in scenes])) > 0.9
 
 
 def test_presence_is_low_without_the_object():
@@ -115,6 +122,25 @@ def test_a_large_group_does_not_depend_on_its_chunks(method, monkeypatch):
         results.append({name: array[::step] for name, array in arrays.items()})
     assert_same(*results)
     assert overlap(results[0]["masks"] > 0, truth) > 0.8
+
+
+@pytest.mark.parametrize("references", [48, 12])
+def test_noise_and_saving_again_hardly_move_the_masks(references, tmp_path, monkeypatch):
+    monkeypatch.setattr(analysis, "SAMPLE", references)
+    random, exif = np.random.default_rng(0), Image.Exif()
+    exif[0x0112] = 6  # turn right to view
+    scenes = data.astronaut(), data.coffee(), data.chelsea(), data.stereo_motorcycle()[0]
+    photos = [s[y : y + 256, x : x + 256] for s in scenes for y in (0, 44) for x in (0, 90, 180)]
+    for number, photo in enumerate(photos):
+        turned = Image.fromarray(np.rot90(photo))
+        turned.save(tmp_path / f"{number:02}.jpg", quality=95, subsampling=0, exif=exif)
+    plain = cd.detect(photos)
+    noisy = (plain.images + random.integers(-1, 2, plain.images.shape)).clip(0, 255)
+    for copies in (noisy.astype(np.uint8), sorted(tmp_path.iterdir())):
+        masks = cd.detect(copies).arrays["masks"]
+        overlaps = list(map(overlap, plain.arrays["masks"], masks))
+        assert np.mean(overlaps) > 0.96
+        assert np.percentile(overlaps, 5) > 0.85
 
 
 def test_paths_and_arrays_agree(tmp_path):

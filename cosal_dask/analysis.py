@@ -75,7 +75,7 @@ def content_keys(images: Images) -> NDArray[np.uint64]:
     """
     digests = (hashlib.sha256(np.ascontiguousarray(image).data).digest()[:8] for image in images)
     brightness = images.reshape(len(images), -1).sum(axis=1, dtype=np.uint32).astype(np.uint64)
-    return brightness << 38 | np.frombuffer(b"".join(digests), "<u8") >> 26
+    return np.asarray(brightness << 38 | np.frombuffer(b"".join(digests), "<u8") >> 26)
 
 
 def content_order(images: Images) -> NDArray[np.intp]:

@@ -94,7 +94,7 @@ def partners(batch: Batch) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     brightness too, and leaves its partners unchanged. An image alone is its own partner.
     """
     image, count = np.arange(len(batch.group)), batch.references[batch.group]
-    keys, seats = np.broadcast_to(batch.keys, len(image)), np.arange(count.max())
+    keys, seats = np.broadcast_to(batch.keys, len(image)), np.arange(int(count.max()))
     seated = keys[batch.starts[batch.group, None] + seats % count[:, None]]
     darker = ((seated < keys[:, None]) & (seats < count[:, None])).sum(axis=1)
     seat = np.where(batch.is_reference, batch.rank, darker)

@@ -118,7 +118,7 @@ def test_regrouping_by_similarity_keeps_each_image_in_one_group(photos, store, c
     with pytest.raises(cd.CosalError, match=r"nothing was regrouped: 6 of the 12 .* --force"):
         run(photos, store, client, **similar)
     np.testing.assert_equal(contents(store), before)
-    run(photos, store, client, overwrite=True, prune=True, force=True)
+    run(photos, store, client, group_by="folder", overwrite=True, prune=True, force=True)
     assert not (store / "derived/alone").exists()
 
 

@@ -14,14 +14,14 @@ def parts(folder):
     return {path.name for path in folder.glob("parts/*/") if path.is_dir()}
 
 
-def test_replaced_parts_wait_for_readers_and_for_prune(tmp_path):
+def test_replaced_parts_wait_for_readers(tmp_path):
     add(tmp_path, {"a": 1, "b": 4})
     (first,), reader = parts(tmp_path), open_store(tmp_path)
     add(tmp_path, {"b": 4}, version=2, prune=True)
     assert_holds(reader, {"a": (1, 1), "b": (4, 1)})
-    add(tmp_path, {"c": 1}, grace=0)
+    add(tmp_path, {"c": 1})
     assert first in parts(tmp_path)
-    with writing(tmp_path, prune=True, grace=0):
+    with writing(tmp_path, grace=0):
         pass
     assert first not in parts(tmp_path)
     assert len(list(tmp_path.glob("index/0*"))) == 1

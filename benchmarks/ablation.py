@@ -17,9 +17,11 @@ from unittest import mock
 import cv2
 from pasted_pairs import make_pairs
 
-from cosal_dask.analysis import Analyser
-from cosal_dask.collection import load, open_source
-from cosal_dask.saliency import fusion, methods
+from cosal_dask.analysis.analyser import Analyser
+from cosal_dask.io.loading import load
+from cosal_dask.io.sources.choice import open_source
+from cosal_dask.saliency import bottom_up as methods
+from cosal_dask.saliency.fused import fusion
 from cosal_dask.settings import Settings
 
 

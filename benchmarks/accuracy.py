@@ -13,7 +13,7 @@ from typing import get_args
 import cosal_dask as cd
 from cosal_dask.evaluation import evaluate
 from cosal_dask.export import export
-from cosal_dask.settings import Method
+from cosal_dask.saliency.registry import Method
 
 DOCS = Path(__file__).parents[1] / "docs" / "evaluation.md"
 START, END = "<!-- accuracy table -->\n", "<!-- end of accuracy table -->\n"

@@ -22,7 +22,7 @@ from crops import crop, list_photos
 from harness import COSAL, timed
 
 import cosal_dask as cd
-from cosal_dask.settings import Method
+from cosal_dask.saliency.registry import Method
 
 
 class Input(NamedTuple):

@@ -23,8 +23,9 @@ import numpy as np
 from harness import COSAL, icoseg, link_groups, timed, timed_run, yardstick_rate
 
 import cosal_dask as cd
-from cosal_dask.analysis import Analyser
-from cosal_dask.collection import load, open_source
+from cosal_dask.analysis.analyser import Analyser
+from cosal_dask.io.loading import load
+from cosal_dask.io.sources.choice import open_source
 from cosal_dask.kernels import load_backend
 from cosal_dask.saliency.batch import Batch
 

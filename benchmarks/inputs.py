@@ -16,8 +16,9 @@ import psutil
 import simplejpeg
 from PIL import Image
 
-from cosal_dask.collection import load, open_source, read_image
-from cosal_dask.collection.decoding import decode
+from cosal_dask.io.images.decoding import decode
+from cosal_dask.io.loading import load, read_image
+from cosal_dask.io.sources.choice import open_source
 
 SIDE = 128
 

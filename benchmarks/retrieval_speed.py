@@ -20,10 +20,10 @@ from sklearn.metrics.pairwise import additive_chi2_kernel
 from threadpoolctl import threadpool_limits
 
 import cosal_dask as cd
-from cosal_dask.engine.distance_tasks import dense_distances
+from cosal_dask.distances.descriptors import REGION_ARRAYS
+from cosal_dask.distances.robust import chi_squared, region_histograms
 from cosal_dask.kernels import load_backend
-from cosal_dask.retrieval.descriptors import REGION_ARRAYS
-from cosal_dask.retrieval.printed import chi_squared, region_histograms
+from cosal_dask.search.update_tasks import dense_distances
 
 SMALL, MIDDLE, LARGE = 20_000, 100_000, 200_000
 

@@ -20,15 +20,17 @@ import dask
 import psutil
 from distributed import Client, Scheduler, Worker
 
-from cosal_dask.cli.clusters import head_start
-from cosal_dask.collection import Group, Item
-from cosal_dask.engine import computing, dispatch, make_job
-from cosal_dask.engine.summary import Summary
-from cosal_dask.engine.work import Receipt, unpack
-from cosal_dask.store.files import open_files
-from cosal_dask.store.log import Recipe
+from cosal_dask.cluster.launch import head_start
+from cosal_dask.io.sources.base import Group, Item
+from cosal_dask.pipeline import compute
+from cosal_dask.pipeline import compute as computing
+from cosal_dask.pipeline.config import make_job
+from cosal_dask.pipeline.summary import Summary
+from cosal_dask.pipeline.tasks import Receipt, unpack
+from cosal_dask.store.commit.log import Recipe
+from cosal_dask.store.commit.writer import StoreWriter
+from cosal_dask.store.files import Files
 from cosal_dask.store.parts import Piece, id_hashes
-from cosal_dask.store.writer import StoreWriter
 
 GPU_IMAGES_PER_SECOND = 3000  # the target for `fused`
 GROUP = 10
@@ -63,7 +65,7 @@ def made_up_part(task):
     for number, (label, items, _) in enumerate(map(unpack, task.works)):
         hashes = id_hashes(item.id for item in items)
         pieces.append(Piece(label, part, rows, GROUP * number, GROUP, 100 * number, hashes, []))
-    return Receipt(pieces, rows, dispatch.TASK_SECONDS, {})
+    return Receipt(pieces, rows, compute.TASK_SECONDS, {})
 
 
 def made_up_groups(count):
@@ -74,11 +76,11 @@ def made_up_groups(count):
 
 def measure(client, scheduler, store, tasks, images):
     """CPU seconds for each task: of the driver, and of the scheduler."""
-    for sizes in (dispatch.FEWEST_IMAGES, dispatch.MOST_IMAGES):
+    for sizes in (compute.FEWEST_IMAGES, compute.MOST_IMAGES):
         sizes["cpu"] = images
     job = make_job(source="/photos", store=store, method="fused", device="cpu")
     summary = Summary(job.source, job.store, "fused", run=1)
-    writer = StoreWriter(open_files(store), Recipe.of(job.settings, "folder", ""), job.source)
+    writer = StoreWriter(Files(store), Recipe.of(job.settings, "folder", ""), job.source)
     before = []
 
     def spent():
@@ -102,7 +104,7 @@ if __name__ == "__main__":
     parser.add_argument("--workers", type=int, default=256)
     parser.add_argument("--tasks", type=int, default=400)
     arguments = parser.parse_args()
-    dispatch.compute_part = made_up_part
+    compute.compute_part = made_up_part
     computing.SIZING_IMAGES = computing.SIZING_SECONDS = 10**9  # the listing ends first
     with tempfile.TemporaryDirectory() as scratch:
         record, context = f"{scratch}/scheduler.json", multiprocessing.get_context("spawn")
@@ -115,7 +117,7 @@ if __name__ == "__main__":
         with head_start(is_local=False), Client(scheduler_file=record) as client:
             client.wait_for_workers(arguments.workers)
             scheduler = psutil.Process(servers[0].pid)
-            for images in (GROUP, GPU_IMAGES_PER_SECOND * dispatch.TASK_SECONDS):
+            for images in (GROUP, GPU_IMAGES_PER_SECOND * compute.TASK_SECONDS):
                 store = Path(scratch, f"{images}.zarr")
                 driver, scheduling = measure(client, scheduler, store, arguments.tasks, images)
                 print(
@@ -125,6 +127,6 @@ if __name__ == "__main__":
         for server in servers:
             server.kill()
     apart, together = (
-        dispatch.TASK_SECONDS / s for s in (max(driver, scheduling), driver + scheduling)
+        compute.TASK_SECONDS / s for s in (max(driver, scheduling), driver + scheduling)
     )
     print(f"GPUs fed: {apart:.0f}, or {together:.0f} with the scheduler in the driver's process")

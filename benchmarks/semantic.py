@@ -20,9 +20,9 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 import cosal_dask as cd
-from cosal_dask.analysis import Analyser
-from cosal_dask.collection import to_working_size
+from cosal_dask.analysis.analyser import Analyser
 from cosal_dask.evaluation import evaluate
+from cosal_dask.io.loading import to_working_size
 from cosal_dask.saliency.semantic import runtime
 from cosal_dask.settings import Settings
 

@@ -15,7 +15,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 import cosal_dask as cd
-from cosal_dask.settings import Method
+from cosal_dask.saliency.registry import Method
 
 
 def rotated_copy(photo, folder):

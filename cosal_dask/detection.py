@@ -3,34 +3,32 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache, partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Unpack
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.analysis import (
-    CHUNK,
+from cosal_dask.analysis.analyser import (
     Analyser,
     Arrays,
-    Order,
-    content_order,
     device_for,
-    sample_indices,
+    shared_analyser,
     within_visible,
 )
-from cosal_dask.collection.loading import as_picture
+from cosal_dask.analysis.references import (
+    content_order,
+    in_chunks,
+    reference_rows,
+)
+from cosal_dask.distances.robust import Metric, measure_for, robust_distances
+from cosal_dask.distances.vectors import distance_matrix
 from cosal_dask.errors import UsageError
+from cosal_dask.host.threads import thread_map
+from cosal_dask.io.images.scaling import scale_map, scale_mask
+from cosal_dask.io.loading import as_picture
 from cosal_dask.kernels import DeviceName
-from cosal_dask.parallel import thread_map
-from cosal_dask.resize import scale_map, scale_mask
-from cosal_dask.retrieval.distance import distance_matrix
-from cosal_dask.retrieval.printed import Metric, printed_distances
-from cosal_dask.settings import Method, Settings, make_settings
-
-# Keeps the model of `semantic` loaded from one call to the next.
-_analyser = lru_cache(maxsize=2)(Analyser)
+from cosal_dask.settings import Keywords, Settings, make_settings
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -60,12 +58,12 @@ class Result:
 
     @cached_property
     def distances(self) -> NDArray[np.float32]:
-        """The robust distance between every two images, (M, M)."""
+        """The default distance between every two images: (M, M)."""
         return distance_matrix(self.arrays, self.arrays)
 
     def printed_distances(self, metric: Metric = "chi2") -> NDArray[np.float32]:
-        """Eq. 12 as printed, (M, M). `metric` is a name, or a function of two histograms."""
-        return printed_distances(self.arrays, self.arrays, metric)
+        """What `robust_distance` gives on this metric, between every two images: (M, M)."""
+        return robust_distances(self.arrays, self.arrays, metric)
 
     def _bounded(self, planes: list[NDArray[Any]]) -> list[NDArray[Any]]:
         for row, bits in self._visible.items():
@@ -76,7 +74,7 @@ class Result:
         return len(self.sizes)
 
     def _repr_html_(self) -> str:
-        from cosal_dask.preview import result_html
+        from cosal_dask.io.previews import result_html
 
         return result_html(self.images, self.sizes, self.arrays)
 
@@ -86,22 +84,39 @@ class Result:
 
 def detect(
     images: Iterable[Any],
-    method: Method = "semantic",
+    method: str = "semantic",
     *,
     device: DeviceName = "auto",
     video: bool = False,
-    **settings: Any,
+    **settings: Unpack[Keywords],
 ) -> Result:
-    """Find the object that `images` have in common.
+    """Find the object that some images have in common.
 
-    Each image is a path, a URL, a Pillow image or an array (grey, RGB or RGBA). With `video`
-    they are frames, in order, and motion is used too. Further keywords are fields of `Settings`.
+    Parameters
+    ----------
+    images : iterable
+        Paths, URLs, Pillow images, or grey, RGB or RGBA arrays. They are one group.
+    method, **settings
+        The method and the other fields of `Settings`.
+    device : {"auto", "cpu", "cuda"}
+        "auto" takes a GPU if there is one and the group is large enough.
+    video : bool
+        Whether the images are frames, in order. Motion then says which object is meant.
 
-    >>> from skimage import data
-    >>> left, right, _ = data.stereo_motorcycle()
-    >>> result = detect([left, right])
+    Returns
+    -------
+    Result
+
+    Raises
+    ------
+    CosalError
+        If an image cannot be read.
+
+    Examples
+    --------
+    >>> result = cd.detect(["photos/dahlia/1.jpg", "photos/dahlia/2.jpg"])
     >>> result.masks[0].shape, result.distances.shape
-    ((500, 741), (2, 2))
+    ((360, 480), (2, 2))
     """
     chosen: Settings = make_settings(method=method, **settings)
     video = video or chosen.frames
@@ -115,7 +130,7 @@ def detect(
         raise UsageError("detect needs at least one image")
     squares, sizes, visible, bits = zip(*scaled, strict=True)
     pixels = np.stack(squares)
-    analyser = _analyser(chosen, device_for(chosen, device, len(pixels)), cv2.getNumberOfCPUs())
+    analyser = shared_analyser(chosen, device_for(chosen, device, len(pixels)))
     arrays = within_visible(_analyse(analyser, pixels, video), visible)
     return Result(pixels, list(sizes), arrays, {i: b for i, b in enumerate(bits) if b is not None})
 
@@ -128,13 +143,50 @@ def _scale(image: Any, side: int) -> tuple[Any, ...]:
 
 
 def _analyse(analyser: Analyser, pixels: NDArray[np.uint8], video: bool) -> Arrays:
-    def order_of(frames: NDArray[np.uint8]) -> Order | None:
-        return np.arange(len(frames)) if video else None
-
-    if len(pixels) <= CHUNK:
-        return analyser.analyse([pixels], [order_of(pixels)])[0]
     order = np.arange(len(pixels)) if video else content_order(pixels)
-    sample = pixels[order[sample_indices(len(pixels), in_pairs=video)]]
-    parts = (pixels[start : start + CHUNK] for start in range(0, len(pixels), CHUNK))
-    chunks = [analyser.analyse_chunk(part, sample, order_of(part)) for part in parts]
+    references = pixels[reference_rows(order, video)]
+    chunks = [
+        analyser.analyse([chunk], [np.arange(len(chunk)) if video else None], references)[0]
+        for chunk in in_chunks(pixels)
+    ]
     return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+
+
+def robust_distance(
+    a: Any,
+    b: Any,
+    metric: Metric | None = "chi2",
+    method: str = "semantic",
+    **settings: Unpack[Keywords],
+) -> float:
+    """The distance between two images, in which their common object outweighs their backgrounds.
+
+    Parameters
+    ----------
+    a, b
+        Images, as `detect` takes them.
+    metric : str, function or None
+        Compares two 512-bin colour histograms that each sum to 1: "chi2", "hellinger",
+        "intersection", "cosine", "euclidean", "cityblock", "jensenshannon", or any function of the
+        two. None gives the distance that stores hold instead.
+    method, **settings
+        As for `detect`.
+
+    Returns
+    -------
+    float
+
+    References
+    ----------
+    H. Fu, X. Cao and Z. Tu, "Cluster-based co-saliency detection", 2013, Eq. 11 and 12.
+
+    Examples
+    --------
+    >>> flower, another, cup = "photos/dahlia/1.jpg", "photos/dahlia/3.jpg", "photos/espresso/1.jpg"
+    >>> cd.robust_distance(flower, another) < cd.robust_distance(flower, cup)
+    True
+    """
+    names, measure = measure_for(metric)
+    arrays = detect([a, b], method, **settings).arrays
+    first, second = ({name: arrays[name][i : i + 1] for name in names} for i in (0, 1))
+    return float(measure(first, second)[0, 0])

@@ -11,3 +11,11 @@ class UsageError(CosalError):
 
 class ModelUnavailableError(CosalError):
     """The model is neither on this host nor within reach."""
+
+
+class UndecodableError(CosalError):
+    """A file is no picture that we can use, and will not be until it changes."""
+
+
+class MissingDecoderError(UndecodableError):
+    """The file may be sound, but reading it takes an extra."""

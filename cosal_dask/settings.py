@@ -1,77 +1,56 @@
 """Everything that decides what a result looks like. A store records it."""
 
-from typing import Any, Literal, Self
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import Field, ValidationError
 
 from cosal_dask.errors import UsageError
-
-Method = Literal["single", "cluster", "simrank", "fused", "semantic"]
-
-# Raised whenever a method's output changes, so that an upgrade never mixes results.
-REVISIONS: dict[Method, int] = {"single": 2, "cluster": 2, "simrank": 2, "fused": 2, "semantic": 2}
-
-DEFAULT_MODEL = "facebook/dinov2-with-registers-small"
-SIZE_STEP = 28  # two of the default model's patches
-_USED_BY_ALL = ("method", "smoothness", "frames", "frame_step")
-_USED: dict[Method, tuple[str, ...]] = {
-    "single": ("texture_weight",),
-    "cluster": ("texture_weight",),
-    "simrank": ("texture_weight", "simrank_prior"),
-    "fused": ("texture_weight",),
-    "semantic": ("model", "size"),
-}
+from cosal_dask.saliency.registry import MethodKeywords, MethodSettings
 
 
-class Settings(BaseModel):
-    """The method and its options; docs/methods.md explains each."""
+class Keywords(MethodKeywords, total=False):
+    """The fields of `Settings`, as keywords of a function."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    smoothness: float
+    frames: bool
+    frame_step: int
 
-    method: Method = "semantic"
-    texture_weight: float = Field(default=1.0, ge=0, le=4)
-    simrank_prior: bool = True
+
+class Settings(MethodSettings):
+    """A method and its settings.
+
+    Parameters
+    ----------
+    method : str
+        "semantic", "fused", "cluster", "simrank" or "single".
+    model, size : str, int
+        For "semantic": a Hugging Face name or a folder, and the working size, from 112 to 448.
+    texture_weight, simrank_prior : float, bool
+        For the other methods: the weight of texture beside colour, and SimRank's saliency prior.
+    smoothness : float
+        From 0 to 8: how strongly a mask prefers a short outline.
+    frames, frame_step : bool, int
+        Whether folders hold the frames of videos, and which frames of a video file are taken.
+
+    Examples
+    --------
+    >>> cd.Settings(size=300).side
+    308
+    """
+
     smoothness: float = Field(default=2.0, ge=0, le=8)
-    model: str = DEFAULT_MODEL
-    size: int = Field(default=224, ge=112, le=448)
     frames: bool = False
     frame_step: int = Field(default=1, ge=1)
 
-    @model_validator(mode="after")
-    def _check_size(self) -> Self:
-        if "size" not in self.used() and self.size != type(self).model_fields["size"].default:
-            raise ValueError(f"size is a setting of method semantic, not of {self.method}")
-        return self
-
     def used(self) -> dict[str, Any]:
         """The settings that bear on this method's results."""
-        return self.model_dump(include={*_USED_BY_ALL, *_USED[self.method]})
+        return self.model_dump(exclude=MethodKeywords.__annotations__.keys() - self.record.settings)
 
     def over(self, stored: "Settings") -> "Settings":
         """A store's settings, changed only where these were given."""
         given = self.model_dump(exclude_unset=True)
-        method = given.get("method", stored.method)
-        kept = stored.model_dump(include={*_USED_BY_ALL, *_USED[method]} & stored.used().keys())
-        return make_settings(**kept | given)
-
-    @property
-    def side(self) -> int:
-        """Images are scaled to `side` x `side`; maps and masks are stored at that size."""
-        return round(self.size / SIZE_STEP) * SIZE_STEP if self.method == "semantic" else 128
-
-    @property
-    def effort(self) -> int:
-        """Roughly what an image costs a CPU, in images of `fused`."""
-        return round(10 * (self.side / 224) ** 2) if self.method == "semantic" else 1
-
-    @property
-    def worker_bytes(self) -> int:
-        """The most memory that a CPU worker needs."""
-        return int(2**30 * max(self.side / 224, 1) ** 1.5)
-
-    @property
-    def revision(self) -> int:
-        return REVISIONS[self.method]
+        names = Settings(method=given.get("method", stored.method)).used().keys()
+        return make_settings(**stored.model_dump(include=names & stored.used().keys()) | given)
 
 
 def make_settings(**fields: Any) -> Settings:
@@ -80,7 +59,9 @@ def make_settings(**fields: Any) -> Settings:
         return Settings(**fields)
     except ValidationError as error:
         problems = (
-            f"{e['loc'][0]}={e['input']!r}: {e['msg']}" if e["loc"] else f"{e['ctx']['error']}"
+            "".join(f"{name}={e['input']!r}: " for name in e["loc"]) + e["msg"]
             for e in error.errors()
         )
-        raise UsageError(f"wrong setting {'; '.join(problems)}") from None
+        raise UsageError(
+            f"wrong setting {'; '.join(problems)}".replace("Value error, ", "")
+        ) from None

@@ -15,10 +15,10 @@ import torch
 from onnxscript import opset20 as op
 from torch import nn
 
+from cosal_dask.saliency.registry import SIZE_STEP as STEP
 from cosal_dask.saliency.semantic import networks
 from cosal_dask.saliency.semantic.architecture import EXPORTED, NetworkName
 from cosal_dask.saliency.semantic.onnx_runtime import GRAPHS, graph_name
-from cosal_dask.settings import SIZE_STEP as STEP
 
 
 class QuantisedLinear(nn.Module):

@@ -20,13 +20,13 @@ from torch.nn import functional
 from tqdm import tqdm, trange
 
 from cosal_dask.kernels import load_backend
+from cosal_dask.saliency.registry import DEFAULT_MODEL
 from cosal_dask.saliency.semantic.checkpoint import turned_head
 from cosal_dask.saliency.semantic.colours import refiner_inputs
 from cosal_dask.saliency.semantic.model import HEADS, OWN_HEAD, REFINER_FILE, open_model
 from cosal_dask.saliency.semantic.networks.head import CELLS, FittedHead
 from cosal_dask.saliency.semantic.networks.refiner import Refiner, pixel_cues, resized
 from cosal_dask.saliency.semantic.runtime import Runtime
-from cosal_dask.settings import DEFAULT_MODEL
 
 RIDGE = 0.003  # keeps whitening from blowing up directions that photos hardly use
 CROP = 80

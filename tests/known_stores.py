@@ -4,14 +4,15 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from cosal_dask.collection import load, open_source
+from cosal_dask.io.loading import load
+from cosal_dask.io.sources.choice import open_source
 from cosal_dask.kernels import load_backend
 from cosal_dask.settings import Settings
 from cosal_dask.store import open_store
-from cosal_dask.store.files import open_files
-from cosal_dask.store.log import Recipe
+from cosal_dask.store.commit.log import Recipe
+from cosal_dask.store.commit.writer import StoreWriter
+from cosal_dask.store.files import Files
 from cosal_dask.store.parts import Label, PartWriter
-from cosal_dask.store.writer import StoreWriter
 
 
 def star(size=(150, 200), turn=0.0):
@@ -30,7 +31,7 @@ def save(path, pixels):
 
 def known_store(source, location, piece_size=10**6):
     """Maps are the red channel, masks are what is red, distances are between mean colours."""
-    files, opened = open_files(location), open_source(source)
+    files, opened = Files(location), open_source(source)
     recipe = Recipe.of(Settings(method="fused"), "folder", "test")
     writer = StoreWriter(files, recipe, opened.name)
     parts = [PartWriter(files, recipe.key)]

@@ -14,19 +14,21 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from cosal_dask.collection import open_source, read_image, urls
-from cosal_dask.engine.documents import read_mapping
 from cosal_dask.errors import CosalError
+from cosal_dask.io.documents import read_mapping
+from cosal_dask.io.loading import read_image
+from cosal_dask.io.sources.choice import open_source
 from cosal_dask.search.trec import read_run
-from tests.collection.pictures import JPEG, listing
+from tests.io.pictures import JPEG, listing
 
 # The cap is set after the imports, whose libraries reserve more on a machine of more cores.
 CAPPED = """
 import resource, sys
 from pathlib import Path
 import psutil, pyarrow.parquet
-from cosal_dask.collection import open_source, read_image
-from cosal_dask.engine.documents import read_mapping
+from cosal_dask.io.loading import read_image
+from cosal_dask.io.sources.choice import open_source
+from cosal_dask.io.documents import read_mapping
 from cosal_dask.errors import CosalError
 from cosal_dask.search.trec import read_run
 
@@ -97,7 +99,7 @@ def test_a_body_of_unstated_length_is_read(web):
 def test_a_huge_member_of_an_archive_is_refused(tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / "p.zip", "w") as archive:
         archive.writestr("a.jpg", JPEG)
-    monkeypatch.setattr(urls, "MAX_FILE_BYTES", len(JPEG) - 1)
+    monkeypatch.setattr("cosal_dask.io.filesystem.base.MAX_FILE_BYTES", len(JPEG) - 1)
     with pytest.raises(CosalError, match="larger than the limit"):
         read_image(f"zip://a.jpg::{tmp_path}/p.zip")
 

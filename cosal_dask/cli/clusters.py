@@ -5,7 +5,7 @@ import gc
 import signal
 from argparse import ArgumentParser
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 
 def add_cluster_arguments(parser: ArgumentParser) -> None:
@@ -19,24 +19,13 @@ def add_cluster_arguments(parser: ArgumentParser) -> None:
 
 
 @contextmanager
-def terminate_as_interrupt() -> Iterator[None]:
+def driving() -> Iterator[None]:
     """Let SIGTERM stop the cluster and release the store, as Ctrl-C does."""
+    # Imports and a listing make many objects and little garbage; at exit none is worth collecting.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
     finally:
         signal.signal(signal.SIGTERM, previous)
-
-
-@contextmanager
-def head_start(is_local: bool) -> Iterator[None]:
-    """Enter before importing the engine: a local cluster's workers then load at the same time."""
-    from cosal_dask.engine.forking import fork_server
-
-    # Imports and a listing make many objects and little garbage; at exit none is worth collecting.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-    with ExitStack() as stack:
-        if is_local:
-            stack.enter_context(fork_server())
-        yield

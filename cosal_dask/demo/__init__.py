@@ -7,15 +7,15 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from cosal_dask import preview
-from cosal_dask.collection import open_source, read_image
-from cosal_dask.collection.decoding import Pixels
 from cosal_dask.demo.scenes import write_collection
-from cosal_dask.engine import run
 from cosal_dask.errors import CosalError, ModelUnavailableError
-from cosal_dask.evaluation.report import Report, write_report
 from cosal_dask.export import export, snap_mask
-from cosal_dask.resize import scale_map
+from cosal_dask.io import previews as preview
+from cosal_dask.io.images.scaling import Pixels, scale_map
+from cosal_dask.io.loading import read_image
+from cosal_dask.io.sources.choice import open_source
+from cosal_dask.pipeline.run import run
+from cosal_dask.report.page import Report, write_report
 from cosal_dask.store import Store, open_store
 
 _MARKER = ".cosal-demo"

@@ -8,9 +8,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.collection import outputs, read_image
-from cosal_dask.collection.decoding import Pixels
 from cosal_dask.errors import CosalError
+from cosal_dask.io import outputs
+from cosal_dask.io.images.scaling import Pixels
+from cosal_dask.io.loading import read_image
 
 IMAGES_PER_GROUP = 6
 HEIGHT, WIDTH = 360, 480

@@ -5,23 +5,21 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby, islice
-from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.collection.folders import ROOT_GROUP
-from cosal_dask.collection.urls import is_url
 from cosal_dask.errors import CosalError
 from cosal_dask.evaluation import metrics
 from cosal_dask.evaluation.metrics import Floats, Measures
 from cosal_dask.evaluation.truth import PictureFolder, read_map, read_mask
-from cosal_dask.naming import without_extension
-from cosal_dask.parallel import thread_map
-from cosal_dask.resize import scale_mask
-from cosal_dask.results import Result, StoreLike, as_store, full_size_map, walk
+from cosal_dask.host.threads import thread_map
+from cosal_dask.io.images.scaling import scale_mask
+from cosal_dask.io.naming import without_extension
+from cosal_dask.io.sources.base import ROOT_GROUP
+from cosal_dask.store.walk import StoredImage, StoreLike, as_store, full_size_map, is_store, walk
 
 _IMAGES_PER_TASK = 16
 
@@ -49,7 +47,7 @@ class _Case:
     group: str
     id: str
     mask_names: tuple[str, ...]
-    prediction: Result | str  # a stored result, or the path of a map
+    prediction: StoredImage | str  # a stored result, or the path of a map
 
 
 @dataclass
@@ -117,9 +115,29 @@ def evaluate(
     curves_of: frozenset[str] = frozenset(),
     progress: Callable[[int], object] = lambda images: None,
 ) -> Evaluation:
-    """Score a store, or a folder of maps, against `masks/<group>/<stem>.png`.
+    """Score a store, or another method's maps, against true masks.
 
-    With `resize`, a map of another size than its mask is scaled to it, instead of being named.
+    Parameters
+    ----------
+    results : Store, path or URL
+        A store, or a folder of maps.
+    masks : path
+        A folder of `<group>/<stem>.png`.
+    resize : bool
+        Scale a map of another size than its mask, instead of naming it as a problem.
+    threads, progress : optional
+        How many threads to use, and a function to call with each number of images scored.
+    curves_of : frozenset of str
+        The groups whose precision-recall curves to keep.
+
+    Returns
+    -------
+    Evaluation
+
+    Examples
+    --------
+    >>> cd.evaluate("out.zarr", "masks").overall["max_f"] > 0.8
+    True
     """
     truths, (cases, sizes) = PictureFolder(masks), _list_cases(results)
     unused, problems = set(truths.files), []
@@ -146,7 +164,7 @@ def evaluate(
 
 def _list_cases(results: StoreLike) -> tuple[Iterable[_Case], Mapping[str, int]]:
     """The maps to score, and how many each group has."""
-    if isinstance(results, str | os.PathLike) and not _is_store(os.fspath(results)):
+    if isinstance(results, str | os.PathLike) and not is_store(os.fspath(results)):
         cases = [
             _Case(name.rpartition("/")[0] or ROOT_GROUP, name, (name,), path)
             for name, path in PictureFolder(results).files.items()
@@ -158,10 +176,6 @@ def _list_cases(results: StoreLike) -> tuple[Iterable[_Case], Mapping[str, int]]
         for result in walk(store, ["maps", "masks"])
     )
     return stored, store.group_sizes
-
-
-def _is_store(location: str) -> bool:
-    return is_url(location) or Path(location, "zarr.json").exists()
 
 
 def _score(
@@ -186,7 +200,7 @@ def _score(
     return groups, measures, problems
 
 
-def _predict(prediction: Result | str, size: tuple[int, int], resize: bool) -> Prediction:
+def _predict(prediction: StoredImage | str, size: tuple[int, int], resize: bool) -> Prediction:
     def check(own: tuple[int, ...]) -> None:
         if own != size and not resize:
             raise CosalError(
@@ -194,7 +208,7 @@ def _predict(prediction: Result | str, size: tuple[int, int], resize: bool) -> P
                 "(--resize scales maps to their masks)"
             )
 
-    if isinstance(prediction, Result):
+    if isinstance(prediction, StoredImage):
         check(prediction.size)
         return full_size_map(prediction, size), scale_mask(prediction.arrays["masks"], size)
     saliency = read_map(prediction)

@@ -10,9 +10,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.collection.folders import LocalFolder
 from cosal_dask.errors import CosalError
-from cosal_dask.naming import without_extension
+from cosal_dask.io.naming import without_extension
+from cosal_dask.io.sources.folder import FolderSource
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -27,7 +27,7 @@ class PictureFolder:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         if not Path(folder).is_dir():
             raise CosalError(f"{folder} is not a folder")
-        listing = LocalFolder(Path(folder), outputs=True)
+        listing = FolderSource(os.fspath(folder), outputs=True)
         self.files: dict[str, str] = {}
         for group in listing.groups():
             for item in group.items:

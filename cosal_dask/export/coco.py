@@ -9,10 +9,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.collection.outputs import replacing
-from cosal_dask.results import Result
-
-FILE_NAME = "coco.json"
+from cosal_dask.io.outputs import replacing
+from cosal_dask.store.walk import StoredImage
 
 _OPENING = b'{"info": {"description": "Common objects found by cosal-dask"}, "licenses": []'
 
@@ -51,7 +49,7 @@ def _pack(runs: NDArray[np.int64]) -> str:
 
 
 def write_coco(
-    path: Path, groups: Sequence[str], masks: Iterable[tuple[Result, str, Json | None]]
+    path: Path, groups: Sequence[str], masks: Iterable[tuple[StoredImage, str, Json | None]]
 ) -> None:
     """`masks` holds each result with its image's file name and what `describe_mask` gave."""
     categories = {group: number for number, group in enumerate(groups, 1)}

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from cosal_dask.collection import outputs, redact
-from cosal_dask.collection.urls import is_url
 from cosal_dask.errors import CosalError, UsageError
-from cosal_dask.naming import fold
-from cosal_dask.parallel import thread_map
+from cosal_dask.host.threads import thread_map
+from cosal_dask.io import outputs
+from cosal_dask.io.naming import fold
+from cosal_dask.io.urls import is_url, redact
 
 T = TypeVar("T")
 R = TypeVar("R")

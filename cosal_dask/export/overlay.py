@@ -10,9 +10,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.collection import outputs, time_order
-from cosal_dask.collection.decoding import Pixels
-from cosal_dask.results import Result
+from cosal_dask.io import outputs
+from cosal_dask.io.images.scaling import Pixels
+from cosal_dask.io.video.frames import time_order
+from cosal_dask.store.walk import StoredImage
 
 if TYPE_CHECKING:
     from cosal_dask.store import Store
@@ -28,7 +29,7 @@ _ROWS_AT_ONCE = 256
 _BT601 = 6  # FFmpeg converts with this matrix; players would guess another for large frames
 
 
-def frames_of(store: "Store", group: str) -> Iterator[Result]:
+def frames_of(store: "Store", group: str) -> Iterator[StoredImage]:
     """A video group's results in order of time."""
     ids = store.read(group, ["ids"])["ids"].tolist()
     order = time_order(ids)
@@ -37,7 +38,7 @@ def frames_of(store: "Store", group: str) -> Iterator[Result]:
         stored = store.read(group, ["masks", "thumbnails", "sizes"], rows)
         for at, size in enumerate(stored.pop("sizes").tolist()):
             arrays = {name: values[at] for name, values in stored.items()}
-            yield Result(group, ids[rows[at]], "", tuple(size), arrays)
+            yield StoredImage(group, ids[rows[at]], "", tuple(size), arrays)
 
 
 def draw(image: Pixels, mask: NDArray[np.bool_]) -> Pixels:

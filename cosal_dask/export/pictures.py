@@ -9,26 +9,27 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.collection import Item, outputs
-from cosal_dask.collection.loading import as_picture, frame_time
-from cosal_dask.collection.picture import Picture, Pixels
 from cosal_dask.errors import CosalError
 from cosal_dask.export.folder import OutputFolder
 from cosal_dask.export.snapping import snap_mask
-from cosal_dask.originals import check_unchanged
-from cosal_dask.resize import scale_mask
-from cosal_dask.results import Frame, Result, full_size_map
+from cosal_dask.io import outputs
+from cosal_dask.io.images.picture import Picture
+from cosal_dask.io.images.scaling import Pixels, scale_mask
+from cosal_dask.io.loading import as_picture, frame_time
+from cosal_dask.io.sources.base import Item
+from cosal_dask.store.originals import check_unchanged
+from cosal_dask.store.walk import Frame, StoredImage, full_size_map
 
 Kind = Literal["maps", "masks", "cutouts"]
 
 
 @dataclass(frozen=True)
-class Artist:
+class Renderer:
     find: Callable[[str], Item] | None  # where each id's pixels are; maps need none
     snap: bool = True
     crop: bool = False
 
-    def write(self, what: Kind, result: Result, folder: OutputFolder) -> bool:
+    def write(self, what: Kind, result: StoredImage, folder: OutputFolder) -> bool:
         """Write its PNG file, and say whether that shows anything."""
         profile = b""
         if what == "maps":
@@ -42,7 +43,7 @@ class Artist:
         outputs.write_png(folder.place(f"{result.name}.png"), pixels, what, profile)
         return what == "maps" or bool(result.arrays["masks"].any())
 
-    def mask(self, result: Result, picture: Picture | None = None) -> NDArray[np.bool_]:
+    def mask(self, result: StoredImage, picture: Picture | None = None) -> NDArray[np.bool_]:
         stored = result.arrays["masks"]
         if picture is None and not self.snap:
             return scale_mask(stored, result.size)
@@ -50,7 +51,7 @@ class Artist:
         mask = snap_mask(stored, picture.flat()) if self.snap else scale_mask(stored, result.size)
         return mask if picture.alpha is None else mask & (picture.alpha > 0)
 
-    def cutout(self, result: Result, picture: Picture) -> Pixels:
+    def cutout(self, result: StoredImage, picture: Picture) -> Pixels:
         """BGRA. The background is erased, not just hidden: it would travel with the file."""
         mask = self.mask(result, picture).view(np.uint8)
         left, top, width, height = cv2.boundingRect(mask)
@@ -65,7 +66,7 @@ class Artist:
         whole[box] = piece
         return whole
 
-    def picture(self, result: Result) -> Picture:
+    def picture(self, result: StoredImage) -> Picture:
         assert self.find is not None
         item = self.find(result.id)
         picture = as_picture(item) if result.frame is None else result.frame.picture

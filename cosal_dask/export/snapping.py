@@ -10,8 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.collection.picture import Pixels, shrink
-from cosal_dask.resize import scale_mask
+from cosal_dask.io.images.scaling import Pixels, scale_mask, shrink
 
 _WINDOW = 5  # stored pixels
 _RIDGE = 1e-3

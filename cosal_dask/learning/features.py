@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.collection.decoding import Pixels
+from cosal_dask.io.images.scaling import Pixels
 
 Floats = NDArray[np.float32]
 

@@ -11,12 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from cosal_dask.collection import outputs
-from cosal_dask.collection.decoding import Pixels
-from cosal_dask.collection.loading import as_picture
 from cosal_dask.errors import CosalError, UsageError
+from cosal_dask.io import outputs
+from cosal_dask.io.images.scaling import Pixels, scale_map
+from cosal_dask.io.loading import as_picture
 from cosal_dask.learning.features import APPEARANCE, CODES, CONTEXT, SIDE, Floats, View
-from cosal_dask.resize import scale_map
 
 MAX_ROUNDS = 10
 MAX_FILE_BYTES = 2**24
@@ -91,7 +90,22 @@ class Model(BaseModel):
 
 
 def load_model(file: str | os.PathLike[str]) -> Model:
-    """Read what `Model.save` or `cosal learn` wrote."""
+    """Read what `Model.save` or `cosal learn` wrote.
+
+    Parameters
+    ----------
+    file : path
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> cd.learn("out.zarr", "dahlia", rounds=0).save("dahlia.json")
+    >>> cd.load_model("dahlia.json").group
+    'dahlia'
+    """
     with Path(file).open("rb") as stream:
         data = stream.read(MAX_FILE_BYTES + 1)
     try:

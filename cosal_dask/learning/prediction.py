@@ -7,15 +7,17 @@ from typing import get_args
 
 import numpy as np
 
-from cosal_dask.collection import Group, Item, open_source
-from cosal_dask.collection.folders import IMAGE_SUFFIXES, ROOT_GROUP, printable
-from cosal_dask.collection.loading import as_picture
 from cosal_dask.export.folder import Exported, OutputFolder, check_choice
-from cosal_dask.export.pictures import Artist, Kind, read_ahead
+from cosal_dask.export.pictures import Kind, Renderer, read_ahead
+from cosal_dask.io.loading import as_picture
+from cosal_dask.io.naming import Names
+from cosal_dask.io.sources.base import ROOT_GROUP, Group, Item
+from cosal_dask.io.sources.choice import open_source
+from cosal_dask.io.sources.folder import IMAGE_SUFFIXES
+from cosal_dask.io.urls import printable
 from cosal_dask.learning.features import SIDE
 from cosal_dask.learning.model import Model, load_model
-from cosal_dask.naming import Names
-from cosal_dask.results import Frame, Result
+from cosal_dask.store.walk import Frame, StoredImage
 
 
 def predict(
@@ -45,7 +47,7 @@ def predict(
         )
     ]
     output.claim((f"{name}.png" for _, _, name in tasks), what)
-    artist = Artist({item.id: item for item, _, _ in tasks}.__getitem__, crop=crop)
+    renderer = Renderer({item.id: item for item, _, _ in tasks}.__getitem__, crop=crop)
 
     def write(task: tuple[Item, str, str, Frame | None]) -> bool:
         item, group, name, frame = task
@@ -54,7 +56,7 @@ def predict(
         if (shown := picture.visible(SIDE)) is not None:
             saliency *= shown
         arrays = {"maps": saliency, "masks": (saliency > 127).view(np.uint8)}
-        return artist.write(what, Result(group, item.id, name, size, arrays, frame), output)
+        return renderer.write(what, StoredImage(group, item.id, name, size, arrays, frame), output)
 
     ready = ((item.id, (item, group, name, read_ahead(item))) for item, group, name in tasks)
     found = outcome.each(write, ready, threads, progress)

@@ -7,15 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask import originals
-from cosal_dask.collection import Skipped
-from cosal_dask.collection.picture import Pixels, shrink
 from cosal_dask.errors import CosalError, UsageError
 from cosal_dask.evaluation import metrics
+from cosal_dask.io.images.scaling import Pixels, scale_mask, shrink
+from cosal_dask.io.sources.base import Skipped
 from cosal_dask.learning.features import APPEARANCE, CODE_SHAPES, CONTEXT, SIDE, Floats, View
 from cosal_dask.learning.model import MAX_ROUNDS, Model, Round
-from cosal_dask.resize import scale_mask
-from cosal_dask.results import StoreLike, as_store, seems_absent, source_of, spread
+from cosal_dask.store import originals
+from cosal_dask.store.walk import StoreLike, as_store, seems_absent, source_of, spread
 
 ROUNDS = 2
 MAX_IMAGES = 128
@@ -33,9 +32,28 @@ def learn(
     source: str | os.PathLike[str] | None = None,
     skipped: list[Skipped] | None = None,
 ) -> Model:
-    """Train on one group, which a store of several must name. It reads the images again.
+    """Train a pixel classifier on one group's results, with no labels.
 
-    Those that are lost or have changed are added to `skipped`; without it they are an error.
+    Parameters
+    ----------
+    store : Store, path or URL
+    group : str, optional
+        Needed unless the store has only one.
+    rounds : int
+        How many rounds of context follow the first classifier.
+    source : path or URL, optional
+        Where the images are, if they have moved. They are read again.
+    skipped : list, optional
+        Gets the images that are lost or have changed. Without it they are an error.
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> cd.learn("out.zarr", "dahlia", rounds=0).predict("photos/dahlia/1.jpg").shape
+    (360, 480)
     """
     if not 0 <= rounds <= MAX_ROUNDS:
         raise UsageError(f"the number of rounds must be from 0 to {MAX_ROUNDS}, not {rounds}")

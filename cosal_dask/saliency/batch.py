@@ -1,5 +1,6 @@
 """What every method takes and returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -63,3 +64,13 @@ class Saliency:
     maps: Array  # (n, side, side) float32 in [0, 1]; the object is above one half
     presence: Array  # (n,) float32 in [0, 1]: is the group's object in this image?
     embeddings: dict[str, Array] = field(default_factory=dict)  # learned descriptors, each (n, d)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearnedSaliency(Saliency):
+    """In a video, motion rather than the group's consensus says which object is meant."""
+
+    patches: Array  # (n, p, d) float32 tokens of a square grid, of unit length
+    objectness: Array  # (n, s, s) float32 logits: is this any object at all?
+    # From some rows (m,) and new logits (m, s, s) to their refined maps (m, side, side).
+    redraw: Callable[[Array, Array], Array]

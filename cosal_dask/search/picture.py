@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from cosal_dask import preview
-from cosal_dask.collection import to_working_size
-from cosal_dask.collection.decoding import Pixels
-from cosal_dask.collection.outputs import kinds_of, mark_folder, write_png
 from cosal_dask.errors import UsageError
-from cosal_dask.resize import scale_mask
-from cosal_dask.search.finding import Hit
+from cosal_dask.io import previews as preview
+from cosal_dask.io.images.scaling import Pixels, scale_mask
+from cosal_dask.io.loading import to_working_size
+from cosal_dask.io.outputs import kinds_of, mark_folder, write_png
+from cosal_dask.search.query import Hit
 
 MOST_DRAWN = 199
 COLUMNS = 6

@@ -7,15 +7,15 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from cosal_dask.distances.context import context_distances
+from cosal_dask.distances.descriptors import VECTORS
+from cosal_dask.distances.nearest import NONE
+from cosal_dask.distances.robust import Metric, measure_for
+from cosal_dask.distances.vectors import Descriptors, Distances
 from cosal_dask.errors import UsageError
-from cosal_dask.results import StoreLike, as_store
-from cosal_dask.retrieval.context import context_distances
-from cosal_dask.retrieval.descriptors import VECTORS
-from cosal_dask.retrieval.distance import Descriptors, Distances
-from cosal_dask.retrieval.nearest import NONE
-from cosal_dask.retrieval.printed import Metric, measure_for
 from cosal_dask.store import NotInStoreError, Store
-from cosal_dask.store.catalogue import Rowset
+from cosal_dask.store.derived.catalogue import VectorRows
+from cosal_dask.store.walk import StoreLike, as_store
 
 KEEP = 0.6
 CHANCE = 1.5  # standard errors of a correlation
@@ -31,13 +31,32 @@ def rerank(
     metric: Metric | None = None,
     unknown: Literal["error", "last"] = "error",
 ) -> list[tuple[str, float]]:
-    """The stored images `candidates` with their distances from `query`, nearest first.
+    """Put some stored images in the order of their distance from a query.
 
-    `query` is a stored id or a new image: a `Path`, an array, a Pillow image, or the name of a
-    file that is no id. `keep` weighs the order in which the candidates are given: at 0 not at all,
-    at 1 about as much as the distance; by default 0.6 if the two agree beyond chance, or else 0.
-    `metric` asks for Eq. 12 as printed. Ids that the store lacks are named in an error or, with
-    `unknown="last"`, put last at an infinite distance.
+    Parameters
+    ----------
+    store : Store, path or URL
+    query : str, Path, array or Pillow image
+        A stored id, or a new image. A string that is no id is taken for a file's name.
+    candidates : iterable of str
+        Stored ids, in your own engine's order.
+    keep : float, optional
+        The weight of that order: at 0 none, at 1 about that of the distance. By default it is 0.6
+        if the two agree beyond chance, and else 0.
+    metric : str or function, optional
+        Use `robust_distance` on this metric instead of the default distance.
+    unknown : {"error", "last"}
+        Whether ids that the store lacks are named in an error, or put last at an infinite distance.
+
+    Returns
+    -------
+    list of (str, float)
+        Ids and distances, nearest first.
+
+    Examples
+    --------
+    >>> cd.rerank("out.zarr", "dahlia/1.jpg", ["espresso/1.jpg", "dahlia/2.jpg"])[0][0]
+    'dahlia/2.jpg'
     """
     ids = list(candidates)
     if isinstance(candidates, str) or not all(isinstance(id, str) for id in ids):
@@ -49,7 +68,7 @@ def rerank(
     if isinstance(query, str) and (is_stored(store, [query])[0] or not _is_file(query)):
         described = descriptors_of(store, [query], metric)
     else:
-        from cosal_dask.search.queries import describe_image
+        from cosal_dask.search.describe import describe_image
 
         described = describe_image(store, query)
     known = is_stored(store, ids) if unknown == "last" else np.ones(len(ids), bool)
@@ -66,17 +85,17 @@ def check_options(keep: float | None, metric: Metric | None) -> None:
 
 
 def is_stored(store: Store, ids: Sequence[str]) -> Any:
-    return store.read_catalogue(lambda rowset: rowset.rows_of(ids) != NONE)
+    return store.read_catalogue(lambda vector_rows: vector_rows.rows_of(ids) != NONE)
 
 
 def descriptors_of(store: Store, ids: Sequence[str], metric: Metric | None) -> Descriptors:
-    def read(rowset: Rowset) -> Descriptors | None:
-        rows = rowset.rows_of(ids)
+    def read(vector_rows: VectorRows) -> Descriptors | None:
+        rows = vector_rows.rows_of(ids)
         if lacking := [repr(ids[i]) for i in np.flatnonzero(rows == NONE).tolist()]:
             more = f" and {len(lacking) - _NAMED:,} more" if len(lacking) > _NAMED else ""
             names = ", ".join(lacking[:_NAMED])
             raise NotInStoreError(f"{store.files.name} has no image {names}{more}")
-        return None if metric else {VECTORS: rowset.table.take(rows)}
+        return None if metric else {VECTORS: vector_rows.table.take(rows)}
 
     return store.read_catalogue(read) or store.read_images(ids, measure_for(metric)[0])
 

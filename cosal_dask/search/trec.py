@@ -16,11 +16,11 @@ from urllib.parse import quote
 
 import numpy as np
 
-from cosal_dask.collection import describe_error
-from cosal_dask.collection.outputs import replacing
-from cosal_dask.collection.tables import ROUNDED_NUMBER
+from cosal_dask.distances.vectors import Distances
 from cosal_dask.errors import CosalError
-from cosal_dask.retrieval.distance import Distances
+from cosal_dask.io.outputs import replacing
+from cosal_dask.io.sources.tables import ROUNDED_NUMBER
+from cosal_dask.io.urls import describe_error
 
 Run = dict[str, list[str]]  # each query's images, best first
 

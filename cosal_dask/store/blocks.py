@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosal_dask.errors import CosalError
-from cosal_dask.store.arrays import StoredArray, StoredGroup
-from cosal_dask.store.files import open_files
+from cosal_dask.store.files import Files
 from cosal_dask.store.index import Index
 from cosal_dask.store.parts import DISTANCES, Arrays, open_part
+from cosal_dask.store.zarr.shards import StoredArray, StoredGroup
 
 
 class NotInStoreError(CosalError, KeyError):
@@ -79,7 +79,7 @@ class Block:
     def read(self, names: Iterable[str] | None = None, rows: slice = slice(None)) -> Arrays:
         """Arrays whose first `counts[0]` rows are `groups[0]`, and so on; or `rows` of them."""
         numbers = row_numbers(self.starts, self.counts)[rows]
-        part = open_part(open_files(self.location), self.part)
+        part = open_part(Files(self.location), self.part)
         return gather(lambda _: part, np.zeros_like(numbers), numbers, names)
 
 

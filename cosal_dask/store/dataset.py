@@ -9,10 +9,11 @@ import numpy as np
 import xarray
 from numpy.typing import NDArray
 
-from cosal_dask.store.arrays import Json, as_text
 from cosal_dask.store.blocks import Block, gather, image_arrays, row_numbers
-from cosal_dask.store.files import Files, open_files
+from cosal_dask.store.files import Files
 from cosal_dask.store.parts import open_part
+from cosal_dask.store.zarr.metadata import Json
+from cosal_dask.store.zarr.shards import as_text
 
 CHUNK_IMAGES = 1024
 
@@ -46,5 +47,5 @@ def to_dataset(
 
 
 def _read(location: str, name: str, places: NDArray[np.int64]) -> NDArray[Any]:
-    opener = partial(open_part, open_files(location))
+    opener = partial(open_part, Files(location))
     return gather(opener, places[:, 0], places[:, 1], [name])[name]

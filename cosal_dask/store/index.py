@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.collection import Skipped
-from cosal_dask.store.arrays import (
+from cosal_dask.io.sources.base import Skipped
+from cosal_dask.store.files import Files
+from cosal_dask.store.parts import Piece, id_hash
+from cosal_dask.store.zarr.shards import (
     CHUNK_BYTES,
     ArrayEncoder,
     StoredArray,
@@ -19,8 +21,6 @@ from cosal_dask.store.arrays import (
     as_text,
     write_group,
 )
-from cosal_dask.store.files import Files
-from cosal_dask.store.parts import Piece, id_hash
 
 INDEXES = "index"
 COLUMNS = ("fingerprint", "content", "video", "part", "part_rows", "start", "images", "distances")
@@ -93,6 +93,10 @@ class Index:
     skipped: dict[str, list[Skipped]] = field(default_factory=dict)
     # Each lookup comes with the present number of each of its rows, or -1.
     lookups: tuple[tuple[_Lookup, NDArray[np.int64]], ...] = ()
+
+    @property
+    def images(self) -> int:
+        return int(self.rows["images"].sum())
 
     def span(self, group: str) -> slice:
         return slice(bisect_left(self.groups, group), bisect_right(self.groups, group))

@@ -12,16 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.collection import Group, Skipped
-from cosal_dask.store.arrays import (
-    ArrayEncoder,
-    DamagedError,
-    Json,
-    StoredGroup,
-    as_text,
-    write_group,
-)
+from cosal_dask.io.sources.base import Group, Skipped
 from cosal_dask.store.files import Files, StorageError
+from cosal_dask.store.zarr.metadata import DamagedError, Json
+from cosal_dask.store.zarr.shards import ArrayEncoder, StoredGroup, as_text, write_group
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -65,7 +59,7 @@ def digest(text: str) -> int:
 def fingerprint(group: Group, recipe: str) -> int:
     """Changes when a group's files or the way to compute it do, but not when its source moves."""
     items = group.items
-    return digest("\0".join([recipe, *[i.id for i in items], *[i.stamp for i in items]]))
+    return digest("\0".join([recipe, *[i.id for i in items], *[i.version for i in items]]))
 
 
 def id_hash(id: str) -> int:

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.collection import Skipped
 from cosal_dask.errors import CosalError
+from cosal_dask.io.sources.base import Skipped
 from cosal_dask.settings import Settings
-from cosal_dask.store.arrays import DamagedError, Json
 from cosal_dask.store.blocks import (
     Block,
     NotInStoreError,
@@ -21,17 +20,18 @@ from cosal_dask.store.blocks import (
     image_arrays,
     row_numbers,
 )
-from cosal_dask.store.derived import results_version
-from cosal_dask.store.files import Files, open_files
-from cosal_dask.store.log import Log
+from cosal_dask.store.commit.log import Log
+from cosal_dask.store.commit.runs import read_records
+from cosal_dask.store.derived.folder import results_version
+from cosal_dask.store.files import Files
 from cosal_dask.store.parts import DISTANCES, NO_DISTANCES, Arrays, open_part
-from cosal_dask.store.runs import read_records
+from cosal_dask.store.zarr.metadata import DamagedError, Json
 
 if TYPE_CHECKING:
     import xarray
 
-    from cosal_dask.retrieval.printed import Metric
-    from cosal_dask.store.catalogue import Catalogue, Rowset
+    from cosal_dask.distances.robust import Metric
+    from cosal_dask.store.derived.catalogue import Catalogue, VectorRows
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -82,7 +82,7 @@ class _View:
 
     @cached_property
     def catalogue(self) -> "Catalogue":
-        from cosal_dask.store.catalogue import Catalogue
+        from cosal_dask.store.derived.catalogue import Catalogue
 
         return Catalogue(self.files, self.index)
 
@@ -128,7 +128,7 @@ class Store:
     """Results as they were when opened, whatever a run does meanwhile. Threads may share it."""
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
-        self.files = open_files(location)
+        self.files = Files(location)
         self.refresh()
 
     def refresh(self) -> None:
@@ -144,7 +144,7 @@ class Store:
 
     def __len__(self) -> int:
         """The number of results. An image counts once for each group that it is in."""
-        return int(self._view.index.rows["images"].sum())
+        return self._view.index.images
 
     def __contains__(self, id: str) -> bool:
         return bool(self.groups_of(id))
@@ -207,13 +207,13 @@ class Store:
 
     def map(self, id: str, group: str | None = None) -> NDArray[np.float32]:
         """Co-saliency in [0, 1], at the image's own size."""
-        from cosal_dask.resize import scale_map
+        from cosal_dask.io.images.scaling import scale_map
 
         return scale_map(*self._plane("maps", id, group))
 
     def mask(self, id: str, group: str | None = None) -> NDArray[np.bool_]:
         """Where the common object is, at the image's own size."""
-        from cosal_dask.resize import scale_mask
+        from cosal_dask.io.images.scaling import scale_mask
 
         return scale_mask(*self._plane("masks", id, group))
 
@@ -260,7 +260,7 @@ class Store:
     ) -> NDArray[np.float32]:
         """Robust distances between a group's images, in the order of `ids`; or a block of them.
 
-        With a `metric`, they are Eq. 12 as printed, on that base metric.
+        With a `metric`, they are those of `robust_distance` on that metric.
         """
         view = self._view
         pieces = view.rows_of(group)
@@ -269,7 +269,7 @@ class Store:
             flat = view.part(int(pieces["part"][0])).arrays[DISTANCES][offset : offset + count**2]
             return flat.reshape(count, count)[rows, columns]
 
-        from cosal_dask.retrieval.printed import measure_for
+        from cosal_dask.distances.robust import measure_for
 
         names, measure = measure_for(metric)
         shape = len(range(count)[rows]), len(range(count)[columns])
@@ -291,19 +291,17 @@ class Store:
         return self._view.catalogue
 
     @_following
-    def read_catalogue(self, reading: Callable[["Rowset"], T]) -> T:
+    def read_catalogue(self, reading: Callable[["VectorRows"], T]) -> T:
         return self._view.catalogue.read(reading)
 
     @_following
     def neighbours(self, id: str, k: int = 10, *, context: bool = True) -> list[tuple[str, float]]:
         """The `k` nearest images and their distances, nearest first, of the present results."""
-        from cosal_dask.store.neighbours import neighbours
-
-        return neighbours(self._view.catalogue, id, k, context)
+        return self._view.catalogue.neighbours(id, k, context)
 
     def dense_distances(self, rows: slice = slice(None)) -> NDArray[np.float32]:
         """Rows of the matrix that `cosal distances --dense` wrote, in the order of `ids`."""
-        from cosal_dask.store.dense import read_dense
+        from cosal_dask.store.derived.dense import read_dense
 
         return read_dense(self.files, self._view.index, rows)
 
@@ -357,5 +355,20 @@ class Store:
 
 
 def open_store(location: str | os.PathLike[str]) -> Store:
-    """Open a store by path or URL."""
+    """Open a store for reading.
+
+    Parameters
+    ----------
+    location : path or URL
+
+    Returns
+    -------
+    Store
+
+    Examples
+    --------
+    >>> store = cd.open_store("out.zarr")
+    >>> store.groups, store.mask("dahlia/1.jpg").shape
+    (['badge', 'dahlia', 'espresso'], (360, 480))
+    """
     return Store(location)

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cosal_dask import preview
 from cosal_dask.cli import main
-from cosal_dask.evaluation import gallery
-from cosal_dask.evaluation.report import write_report
+from cosal_dask.io import previews as preview
+from cosal_dask.report import gallery
+from cosal_dask.report.page import write_report
 from tests.known_stores import known_store, photo, save, star
 
 MARKUP = "<b onclick=x>&amp;\"'{{ 1 }}"

@@ -11,16 +11,16 @@ from PIL import Image, ImageCms
 from pycocotools.coco import COCO
 
 from cosal_dask.cli import main
-from cosal_dask.collection import outputs
 from cosal_dask.errors import CosalError
 from cosal_dask.evaluation import evaluate
 from cosal_dask.export import coco, export, snap_mask
-from cosal_dask.naming import Names, mirrored
-from cosal_dask.resize import scale_mask
-from tests.collection.pictures import encoded, listing
-from tests.engine.conftest import client  # noqa: F401
-from tests.engine.photos import run
+from cosal_dask.io import outputs
+from cosal_dask.io.images.scaling import scale_mask
+from cosal_dask.io.naming import Names, mirrored
+from tests.io.pictures import encoded, listing
 from tests.known_stores import known_store, photo, save, star
+from tests.pipeline.conftest import client  # noqa: F401
+from tests.pipeline.photos import run
 
 KINDS = ("maps", "masks", "cutouts")
 TRUTH = {

@@ -7,10 +7,10 @@ from PIL import Image
 import cosal_dask as cd
 from cosal_dask.export import export
 from cosal_dask.learning import predict
-from tests.collection.pictures import DISC, disc
-from tests.engine.conftest import client  # noqa: F401
-from tests.engine.photos import run
+from tests.io.pictures import DISC, disc
 from tests.known_stores import save
+from tests.pipeline.conftest import client  # noqa: F401
+from tests.pipeline.photos import run
 
 Y, X = np.indices(DISC.shape)
 HOLES = DISC & (((Y % 8 < 2) & (X % 8 < 2)) | (np.hypot(Y - 80, X - 100) < 5))

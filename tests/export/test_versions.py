@@ -8,12 +8,12 @@ import pytest
 from PIL import Image
 
 import cosal_dask as cd
-from cosal_dask.collection.picture import Picture
-from cosal_dask.evaluation.report import write_report
 from cosal_dask.export import export
-from tests.collection.pictures import disc, linear_profile
-from tests.engine.photos import add_photo, make_photos
+from cosal_dask.io.images.picture import Picture
+from cosal_dask.report.page import write_report
+from tests.io.pictures import disc, linear_profile
 from tests.known_stores import known_store, photo, save, star
+from tests.pipeline.photos import add_photo, make_photos
 from tests.store.make_format_1 import FOLDER
 
 CHANGED = "the image has changed since the run; run again first"

@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 
-from cosal_dask import doctor
-from cosal_dask.analysis import Analyser
+from cosal_dask.analysis import selfcheck
+from cosal_dask.analysis.analyser import Analyser
+from cosal_dask.analysis.synthetic import disc_scenes
 from cosal_dask.cli import main
 from cosal_dask.errors import CosalError
 from cosal_dask.kernels import DeviceLostError, choose_device, devices, gpu_count, load_backend
 from cosal_dask.kernels.cpu import CpuBackend
 from cosal_dask.kernels.cpu.jit import KERNELS
 from cosal_dask.settings import Settings
-from cosal_dask.synthetic import disc_scenes
 from tests.kernels.emulator import EmulatedCuda, cuda_program, declared_parameters
 from tests.kernels.strict import StrictBackend
 
@@ -41,17 +41,17 @@ def test_every_kernel_exists_for_both_devices():
 
 @pytest.mark.parametrize("backwards", [False, True])
 def test_every_emulated_kernel_matches_the_cpu(backwards):
-    checks = list(doctor.check_kernels(EmulatedCuda(backwards)))
+    checks = list(selfcheck.check_kernels(EmulatedCuda(backwards)))
     assert problems(checks) == {}
     assert {check.name.split()[1] for check in checks} == set(declared_parameters())
 
 
 def test_the_whole_emulated_method_matches_the_cpu():
-    assert problems(doctor.check_methods(EmulatedCuda(), ("fused",))) == {}
+    assert problems(selfcheck.check_methods(EmulatedCuda(), ("fused",))) == {}
 
 
 def test_methods_run_on_arrays_that_refuse_to_become_numpy():
-    assert problems(doctor.check_methods(StrictBackend(), PAPERS)) == {}
+    assert problems(selfcheck.check_methods(StrictBackend(), PAPERS)) == {}
 
 
 @pytest.mark.parametrize("method", ["cluster", "fused"])
@@ -76,7 +76,7 @@ def test_doctor_lists_every_mismatch():
             if kernel in ("simrank", "histogram"):
                 arguments[-1].flat[5] += 1
 
-    found = problems(doctor.check_kernels(Faulty()))
+    found = problems(selfcheck.check_kernels(Faulty()))
     assert set(found) == {"kernel lab", "kernel simrank", "kernel histogram"}
     assert "illegal address" in found["kernel lab"]
 
@@ -126,6 +126,6 @@ def test_device_choice(monkeypatch):
 
 
 @pytest.mark.skipif(not gpu_count(), reason="needs a GPU")
-@pytest.mark.parametrize("check", [doctor.check_kernels, doctor.check_methods])
+@pytest.mark.parametrize("check", [selfcheck.check_kernels, selfcheck.check_methods])
 def test_gpu_matches_the_cpu(check):
     assert problems(check(load_backend("cuda"))) == {}

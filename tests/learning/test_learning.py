@@ -13,7 +13,7 @@ from cosal_dask.cli import main
 from cosal_dask.learning import model as model_file
 from cosal_dask.learning import predict, training
 from cosal_dask.learning.features import APPEARANCE, CONTEXT, SIDE
-from tests.collection.pictures import listing
+from tests.io.pictures import listing
 from tests.known_stores import known_store, photo, save, star
 from tests.video.clips import write_video
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 import cosal_dask as cd
-from cosal_dask.synthetic import disc_scenes
+from cosal_dask.analysis.synthetic import disc_scenes
 
 
 def test_a_reader_may_reuse_its_buffer_for_each_image():

@@ -13,13 +13,16 @@ from skimage.filters import threshold_isodata
 from skimage.graph import RAG
 from sklearn.cluster import KMeans
 
+from cosal_dask.analysis.synthetic import disc_scenes
 from cosal_dask.kernels import load_backend
-from cosal_dask.saliency import cluster, scaling, segmentation, simrank, superpixels
+from cosal_dask.saliency import scaling, segmentation
 from cosal_dask.saliency.batch import Batch
+from cosal_dask.saliency.cluster import layers as cluster
+from cosal_dask.saliency.cluster.kmeans import farthest_points, kmeans
 from cosal_dask.saliency.features import pixel_features
-from cosal_dask.saliency.kmeans import farthest_points, kmeans
-from cosal_dask.saliency.words import word_histograms
-from cosal_dask.synthetic import disc_scenes
+from cosal_dask.saliency.simrank import matching as simrank
+from cosal_dask.saliency.simrank import superpixels
+from cosal_dask.saliency.simrank.words import word_histograms
 
 CPU = load_backend("cpu")
 seeds = st.integers(0, 2**32 - 1).map(np.random.default_rng)

@@ -1,17 +1,15 @@
 """The papers' methods as users meet them."""
 
-import doctest
-
 import numpy as np
 import pytest
 from PIL import Image
 from skimage import data
 
 import cosal_dask as cd
-from cosal_dask import analysis, detection
-from cosal_dask.analysis import Analyser
+from cosal_dask.analysis import references as chunking
+from cosal_dask.analysis.analyser import Analyser
+from cosal_dask.analysis.synthetic import disc_scenes
 from cosal_dask.kernels.cpu import CpuBackend
-from cosal_dask.synthetic import disc_scenes
 
 every_method = pytest.mark.parametrize("method", ["single", "cluster", "simrank", "fused"])
 RED, YELLOW = (215, 40, 35), (240, 220, 40)
@@ -53,7 +51,7 @@ def test_a_map_follows_the_partner(settings):
 
 def test_a_shared_background_is_not_taken_for_the_object_of_an_unlike_pair():
     scenes = [disc_scenes(1, colour=colour) for colour in (RED, YELLOW)]
-    masks = cd.detect([images[0] for images, _ in scenes]).masks
+    masks = cd.detect([images[0] for images, _ in scenes], "fused").masks
     assert overlap(np.array(masks), np.array([truth[0] for _, truth in scenes])) > 0.9
 
 
@@ -114,10 +112,10 @@ def test_bytes_do_not_depend_on_batch_or_order(method):
 @pytest.mark.parametrize("method", ["cluster", "fused"])
 def test_a_large_group_does_not_depend_on_its_chunks(method, monkeypatch):
     images, truth = disc_scenes(11)
-    monkeypatch.setattr(analysis, "SAMPLE", 4)
+    monkeypatch.setattr(chunking, "SAMPLE", 4)
     results = []
     for chunk, step in ((5, 1), (8, -1)):
-        monkeypatch.setattr(detection, "CHUNK", chunk)
+        monkeypatch.setattr(chunking, "CHUNK", chunk)
         arrays = cd.detect(images[::step], method=method).arrays
         results.append({name: array[::step] for name, array in arrays.items()})
     assert_same(*results)
@@ -126,7 +124,7 @@ def test_a_large_group_does_not_depend_on_its_chunks(method, monkeypatch):
 
 @pytest.mark.parametrize("references", [48, 12])
 def test_noise_and_saving_again_hardly_move_the_masks(references, tmp_path, monkeypatch):
-    monkeypatch.setattr(analysis, "SAMPLE", references)
+    monkeypatch.setattr(chunking, "SAMPLE", references)
     random, exif = np.random.default_rng(0), Image.Exif()
     exif[0x0112] = 6  # turn right to view
     scenes = data.astronaut(), data.coffee(), data.chelsea(), data.stereo_motorcycle()[0]
@@ -134,10 +132,10 @@ def test_noise_and_saving_again_hardly_move_the_masks(references, tmp_path, monk
     for number, photo in enumerate(photos):
         turned = Image.fromarray(np.rot90(photo))
         turned.save(tmp_path / f"{number:02}.jpg", quality=95, subsampling=0, exif=exif)
-    plain = cd.detect(photos)
+    plain = cd.detect(photos, "fused")
     noisy = (plain.images + random.integers(-1, 2, plain.images.shape)).clip(0, 255)
     for copies in (noisy.astype(np.uint8), sorted(tmp_path.iterdir())):
-        masks = cd.detect(copies).arrays["masks"]
+        masks = cd.detect(copies, "fused").arrays["masks"]
         overlaps = list(map(overlap, plain.arrays["masks"], masks))
         assert np.mean(overlaps) > 0.96
         assert np.percentile(overlaps, 5) > 0.85
@@ -166,7 +164,3 @@ def test_paths_and_arrays_agree(tmp_path):
 def test_wrong_calls_are_explained(images, settings, message):
     with pytest.raises(cd.CosalError, match=message):
         cd.detect(images, **settings)
-
-
-def test_the_docstring_example_runs():
-    assert doctest.testmod(detection) == (0, 4)

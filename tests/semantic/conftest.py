@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cosal_dask.analysis import Analyser
+from cosal_dask.analysis.analyser import Analyser
 from cosal_dask.demo.scenes import write_collection
 from cosal_dask.saliency.semantic.model import open_model
 from cosal_dask.settings import Settings

@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 import torch
 
-from cosal_dask import CosalError, analysis
-from cosal_dask.analysis import Analyser, device_for
+from cosal_dask import CosalError
+from cosal_dask.analysis import analyser as analysis
+from cosal_dask.analysis.analyser import Analyser, device_for
 from cosal_dask.kernels import DeviceLostError, gpu_count, load_backend
 from cosal_dask.saliency.batch import Batch
+from cosal_dask.saliency.registry import DEFAULT_MODEL
 from cosal_dask.saliency.semantic import runtime, torch_runtime
 from cosal_dask.saliency.semantic.method import Semantic
 from cosal_dask.saliency.semantic.model import open_model
-from cosal_dask.settings import DEFAULT_MODEL, Settings
+from cosal_dask.settings import Settings
 from tests.kernels import strict
 
 
@@ -141,7 +143,7 @@ def test_running_out_of_memory_halves_the_slab(threads):
     with pytest.raises(MemoryError):
         feeder.in_slabs(doubled, np.arange(7))
     with pytest.raises(DeviceLostError), torch_runtime.guard():
-        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+        raise torch.AcceleratorError("CUDA error: an illegal memory access was encountered")
 
 
 def test_a_build_without_cuda_is_named_or_else_passed_over(monkeypatch):

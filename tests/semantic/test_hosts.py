@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
@@ -11,12 +12,12 @@ import numpy as np
 import pytest
 
 import cosal_dask as cd
-from cosal_dask import caches
-from cosal_dask.engine import preflight, worker
+from cosal_dask.cluster import executor
+from cosal_dask.host import caches
+from cosal_dask.saliency.registry import DEFAULT_MODEL
 from cosal_dask.saliency.semantic import onnx_runtime
 from cosal_dask.saliency.semantic.model import Model, open_model
-from cosal_dask.settings import DEFAULT_MODEL
-from tests.engine.conftest import client  # noqa: F401
+from tests.pipeline.conftest import client  # noqa: F401
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (1, 112, 112, 3), np.uint8)
 
@@ -42,7 +43,8 @@ def test_a_cpu_needs_neither_pytorch_nor_transformers():
 import sys
 sys.modules.update(dict.fromkeys(["torch", "transformers", "onnx"]))
 import cosal_dask as cd
-from cosal_dask.synthetic import disc_scenes
+from cosal_dask.cluster import executor
+from cosal_dask.analysis.synthetic import disc_scenes
 images, truth = disc_scenes(2, 224)
 assert (cd.detect(images).masks == truth).mean() > 0.97
 """
@@ -81,9 +83,13 @@ def test_a_temporary_folder_that_others_may_write_to_is_not_trusted(preparations
 
 @pytest.mark.parametrize("is_late", [False, True])
 def test_a_worker_with_other_weights_is_refused(collection, tmp_path, client, monkeypatch, is_late):  # noqa: F811
-    monkeypatch.setattr(worker, "revision_of", lambda settings: f"{settings.revision} other")
+    driver, digest = threading.current_thread(), Model.digest.func
+    differs = property(
+        lambda model: digest(model) if threading.current_thread() is driver else "other"
+    )
+    monkeypatch.setattr(Model, "digest", differs)
     if is_late:
-        monkeypatch.setattr(preflight, "check_workers", lambda _, brief, __: brief)
+        monkeypatch.setattr(executor, "check_workers", lambda *_: ("cpu", 1))
     with pytest.raises(cd.CosalError, match=r"worker .*has other weights for facebook/"):
         cd.run(collection / "photos", tmp_path / "out.zarr", client=client)
     assert len(cd.open_store(tmp_path / "out.zarr")) == 0

@@ -10,13 +10,14 @@ import torch
 import transformers
 
 import cosal_dask as cd
-from cosal_dask.analysis import Analyser, check_available
+from cosal_dask.analysis.analyser import Analyser
 from cosal_dask.cli import main
+from cosal_dask.saliency.registry import DEFAULT_MODEL
 from cosal_dask.saliency.semantic import model as models
 from cosal_dask.saliency.semantic.checkpoint import rotation
 from cosal_dask.saliency.semantic.model import HEADS, IMAGENET, OWN_HEAD, REFINER_FILE, open_model
 from cosal_dask.saliency.semantic.torch_runtime import load_module
-from cosal_dask.settings import DEFAULT_MODEL, Settings
+from cosal_dask.settings import Settings
 
 TINY = {"hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 2, "image_size": 224}
 
@@ -58,14 +59,14 @@ def test_the_shipped_weights_are_small():
 
 def test_a_local_folder_is_the_same_model_and_may_bring_its_own_head(local_copy, monkeypatch):
     settings = Settings(model=str(local_copy))
-    assert check_available(settings) == check_available(Settings())
+    assert settings.revision() == Settings().revision()
     assert open_model(settings.model).head_file.stem == DEFAULT_MODEL.split("/")[1]
     monkeypatch.setattr(models, "HEADS", local_copy / "none")
-    without = check_available(settings)
+    without = settings.revision()
     assert open_model(settings.model).head == "attention-head"
     shutil.copyfile(HEADS / "dinov2-small.safetensors", local_copy / OWN_HEAD)
     assert open_model(settings.model).head == "fitted-head"
-    assert check_available(settings) != without
+    assert settings.revision() != without
 
 
 @pytest.mark.parametrize(("has_head", "least"), [(True, 0.85), (False, 0.7)])
@@ -73,7 +74,7 @@ def test_another_backbone_finds_the_object(scenes, has_head, least, monkeypatch,
     if not has_head:
         monkeypatch.setattr(models, "HEADS", tmp_path)
     settings = Settings(model="facebook/dinov2-small")
-    assert check_available(settings) != check_available(Settings())
+    assert settings.revision() != Settings().revision()
     images, truth = (stack[[0, 2, 3]] for stack in scenes["espresso"])
     masks = Analyser(settings).analyse([images])[0]["masks"] > 0
     assert (masks & truth).sum() / (masks | truth).sum() > least

@@ -9,8 +9,8 @@ from skimage import data
 
 import cosal_dask as cd
 from cosal_dask.cli import main
-from cosal_dask.collection.picture import Picture
-from cosal_dask.originals import check_unchanged
+from cosal_dask.io.images.picture import Picture
+from cosal_dask.store.originals import check_unchanged
 
 PLAIN = [0, 2, 3]  # the demo's pictures without a decoy
 
@@ -123,7 +123,7 @@ def test_chunks_agree_with_the_whole_group_and_share_its_references(
     backbone = analyser._method.backbone
     with monkeypatch.context() as patch:
         patch.setattr(analyser._method, "backbone", lambda x: seen.append(len(x)) or backbone(x))
-        chunks = [analyser.analyse_chunk(part, images) for part in (images[:1], images[1:])]
+        chunks = [analyser.analyse([part], None, images)[0] for part in (images[:1], images[1:])]
     assert_close({name: np.concatenate([c[name] for c in chunks]) for name in expected}, expected)
     assert sum(seen) == 2 * len(images)
 

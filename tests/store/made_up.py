@@ -6,10 +6,10 @@ from contextlib import contextmanager
 import numpy as np
 
 from cosal_dask.settings import Settings
-from cosal_dask.store.files import open_files
-from cosal_dask.store.log import Recipe
+from cosal_dask.store.commit.log import Recipe
+from cosal_dask.store.commit.writer import StoreWriter
+from cosal_dask.store.files import Files
 from cosal_dask.store.parts import Label, PartWriter
-from cosal_dask.store.writer import StoreWriter
 
 SIDE = 64
 RECIPE = Recipe.of(Settings(method="fused"), "folder", "1")
@@ -49,7 +49,7 @@ def write_part(writer, groups, version=1):
 
 @contextmanager
 def writing(location, recipe=RECIPE, grace=3600, prune=False, **options):
-    writer = StoreWriter(open_files(location), recipe, "/photos", **options)
+    writer = StoreWriter(Files(location), recipe, "/photos", **options)
     try:
         yield writer
         if prune:

@@ -14,8 +14,8 @@ from pathlib import Path
 from unittest.mock import patch
 
 import cosal_dask as cd
-from cosal_dask.engine.distances import update_distances
-from tests.engine.photos import add_photo, make_photos
+from cosal_dask.search.update import update_distances
+from tests.pipeline.photos import add_photo, make_photos
 
 FOLDER = Path(__file__).with_name("format-1")
 
@@ -50,7 +50,7 @@ if __name__ == "__main__":
         cd.run(photos, store, "fused", workers=1)
         # A run that stops early leaves a replaced group in the log, ahead of the saved index.
         add_photo(photos / "bees é/new.png")
-        stop = patch("cosal_dask.engine.driver.settle", side_effect=KeyboardInterrupt)
+        stop = patch("cosal_dask.pipeline.run.settle", side_effect=KeyboardInterrupt)
         with stop, suppress(KeyboardInterrupt):
             cd.run(photos, store, "fused", workers=1)
         update_distances(store, dense=True)

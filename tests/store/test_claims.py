@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from cosal_dask import CosalError, open_store
-from cosal_dask.store import claim, runs
-from cosal_dask.store.files import open_files
-from cosal_dask.store.writer import StoreWriter
+from cosal_dask.store.commit import claim, runs
+from cosal_dask.store.commit.writer import StoreWriter
+from cosal_dask.store.files import Files
 from tests.s3 import s3_bucket  # noqa: F401
 from tests.store.made_up import RECIPE, add, assert_holds, write_part, writing
 
@@ -21,7 +21,7 @@ def location(request, tmp_path):
 
 
 def start(location):
-    return StoreWriter(open_files(location), RECIPE, "/photos")
+    return StoreWriter(Files(location), RECIPE, "/photos")
 
 
 def test_a_store_in_use_is_refused_until_it_is_released(tmp_path):
@@ -44,7 +44,7 @@ def test_of_runs_that_start_together_one_gets_the_store(location):
 def test_a_dead_process_on_this_host_loses_its_claim_at_once(tmp_path):
     script = (
         "import os, sys; from tests.store.made_up import *;"
-        "StoreWriter(open_files(sys.argv[1]), RECIPE, ''); os._exit(0)"
+        "StoreWriter(Files(sys.argv[1]), RECIPE, ''); os._exit(0)"
     )
     subprocess.run(
         [sys.executable, "-c", script, tmp_path], cwd=Path(__file__).parents[2], check=True
@@ -82,12 +82,12 @@ def test_claims_work_without_hard_links(tmp_path, monkeypatch):
     monkeypatch.setattr(Path, "hardlink_to", refuse)
     add(tmp_path, {"a": 1})
     with pytest.raises(FileExistsError):
-        open_files(tmp_path).create("zarr.json", b"")
+        Files(tmp_path).create("zarr.json", b"")
     assert_holds(open_store(tmp_path), {"a": (1, 1)})
 
 
 def test_without_hard_links_only_one_of_two_creators_succeeds(tmp_path, monkeypatch):
-    files, rename, rivals = open_files(tmp_path), Path.rename, []
+    files, rename, rivals = Files(tmp_path), Path.rename, []
 
     def rename_after_a_rival(draft, target):
         if not rivals:

@@ -14,8 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cosal_dask import CosalError, open_store
-from cosal_dask.store.arrays import ArrayEncoder, StoredGroup, as_text, write_group
-from cosal_dask.store.files import open_files
+from cosal_dask.store.files import Files
+from cosal_dask.store.zarr.shards import ArrayEncoder, StoredGroup, as_text, write_group
 from tests.store.made_up import add, distances, ids_of, results
 
 
@@ -31,9 +31,9 @@ def test_zarr_and_our_reader_get_back_what_was_appended(lengths, shape, dtype, r
     for portion in np.split(values, np.cumsum(lengths)[:-1]):
         encoder.append(portion)
     with tempfile.TemporaryDirectory() as folder:
-        write_group(open_files(folder), "g", {"a": encoder}, {})
+        write_group(Files(folder), "g", {"a": encoder}, {})
         np.testing.assert_array_equal(zarr.open_array(f"{folder}/g/a", mode="r")[:], values)
-        ours = StoredGroup(open_files(folder), "g").arrays["a"]
+        ours = StoredGroup(Files(folder), "g").arrays["a"]
         start, stop = sorted(random.randint(0, len(values)) for _ in range(2))
         np.testing.assert_array_equal(ours[start:stop], values[start:stop])
         rows = np.array(random.sample(range(len(values)), len(values) // 3), np.int64)
@@ -44,9 +44,9 @@ def test_text_in_any_script_spans_chunks(tmp_path):
     texts = [f"猫 é\n{number}" for number in range(2500)]
     encoder = ArrayEncoder(as_text(texts), ["image"])
     encoder.append(as_text(texts))
-    write_group(open_files(tmp_path), "g", {"ids": encoder}, {})
+    write_group(Files(tmp_path), "g", {"ids": encoder}, {})
     assert zarr.open_array(tmp_path / "g/ids", mode="r")[:].tolist() == texts
-    ours = StoredGroup(open_files(tmp_path), "g").arrays["ids"]
+    ours = StoredGroup(Files(tmp_path), "g").arrays["ids"]
     assert ours[1000:2100].tolist() == texts[1000:2100]
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from cosal_dask import CosalError, open_store
 from cosal_dask.store import index as index_module
-from cosal_dask.store import writer as writer_module
+from cosal_dask.store.commit import writer as writer_module
 from cosal_dask.store.parts import Label, PartWriter, id_hash
 from tests.store.made_up import add, assert_holds, ids_of, results, write_part, writing
 

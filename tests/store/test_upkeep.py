@@ -69,8 +69,8 @@ def test_a_harmed_chunk_is_an_error_and_its_groups_are_due_again(tmp_path, harm)
     HARMS[harm](shard)
     with pytest.raises(CosalError, match="cosal verify"):
         open_store(tmp_path).map("a/000.jpg")
-    verdict = verify(tmp_path)
-    assert (list(verdict.faults), verdict.groups) == (
+    verification = verify(tmp_path)
+    assert (list(verification.faults), verification.groups) == (
         [shard.relative_to(tmp_path).as_posix()],
         ["a"],
     )

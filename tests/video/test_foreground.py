@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 import cosal_dask as cd
-from cosal_dask.analysis import CHUNK
+from cosal_dask.analysis.references import CHUNK
 from cosal_dask.kernels import load_backend
-from cosal_dask.saliency.layers import Layers
-from cosal_dask.saliency.motion import all_resized, measure_motion
-from cosal_dask.saliency.video import Clip, follow_object
+from cosal_dask.saliency.batch import LearnedSaliency
+from cosal_dask.saliency.video.foreground import Clip, follow_object
+from cosal_dask.saliency.video.motion import all_resized, measure_motion
 from tests.video.clips import backdrop, film, mean_iou
 
 
@@ -102,7 +102,7 @@ def test_tokens_turn_a_learned_method_from_a_still_object_to_the_moving_one():
     random = np.random.default_rng(0)
     covers = [all_resized(kind.astype(np.float32), 16) for kind in (truth, still, ~truth & ~still)]
     tokens = np.stack(covers, -1).reshape(16, -1, 3) @ random.normal(size=(3, 24))
-    found = Layers(
+    found = LearnedSaliency(
         still.astype(np.float32),
         np.ones(16, np.float32),
         patches=(tokens + random.normal(0, 0.2, tokens.shape)).astype(np.float32),

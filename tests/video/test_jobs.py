@@ -9,11 +9,11 @@ import pytest
 
 import cosal_dask as cd
 from cosal_dask.cli import main
-from cosal_dask.collection import Item, video
-from cosal_dask.collection.items import Group
-from cosal_dask.engine.work import PIECE_IMAGES, divide, unpack
 from cosal_dask.export import export, overlay
-from tests.collection.pictures import listing
+from cosal_dask.io.sources.base import Group, Item
+from cosal_dask.io.video import frames as video
+from cosal_dask.pipeline.tasks import PIECE_IMAGES, divide, unpack
+from tests.io.pictures import listing
 from tests.known_stores import known_store, photo, save, star
 from tests.video.clips import film, mean_iou, write_video
 

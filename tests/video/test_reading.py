@@ -5,8 +5,11 @@ import fsspec
 import numpy as np
 import pytest
 
-from cosal_dask.collection import containers, load, open_source, read_image, time_order
 from cosal_dask.errors import CosalError
+from cosal_dask.io.loading import load, read_image
+from cosal_dask.io.sources.choice import open_source
+from cosal_dask.io.video import containers
+from cosal_dask.io.video.frames import time_order
 from tests.s3 import s3_bucket  # noqa: F401
 from tests.video.clips import counter, number_on, write_video
 

@@ -5,7 +5,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
-from cosal_dask.cli.clusters import add_cluster_arguments, head_start, terminate_as_interrupt
+from cosal_dask.cli.clusters import add_cluster_arguments, driving
 from cosal_dask.cli.feedback import one_line
 
 
@@ -14,17 +14,16 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("store", metavar="STORE")
     add("--top-k", type=int, default=100, metavar="K", help="default, and the least kept: 100")
     add("--dense", action="store_true", help="also write the N x N matrix, up to 65,536 images")
-    add("--metric", help="make the dense matrix Eq. 12 as printed, on a base metric such as chi2")
+    add("--metric", help="for the dense matrix: compare colour histograms by a metric such as chi2")
     add("--rebuild", action="store_true", help="use nothing that was saved before")
     add_cluster_arguments(parser)
     add("--json", action="store_true", help="put the summary on stdout")
 
 
 def execute(arguments: Namespace) -> int:
-    # No workers ahead of time: an update seldom needs any.
-    with terminate_as_interrupt(), head_start(False):
-        from cosal_dask.engine.distances import update_distances
-        from cosal_dask.engine.job import make_cluster
+    with driving():
+        from cosal_dask.cluster.config import make_cluster
+        from cosal_dask.search.update import update_distances
 
         summary = update_distances(
             arguments.store,

@@ -14,17 +14,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     from itertools import chain
 
-    from dask.system import CPU_COUNT
-
-    from cosal_dask import doctor
+    from cosal_dask.analysis import selfcheck
+    from cosal_dask.host.threads import cores
     from cosal_dask.kernels import load_backend
     from cosal_dask.kernels.devices import gpu_names, probe_gpus
 
-    for package, version in doctor.versions().items():
+    for package, version in selfcheck.versions().items():
         print(f"{package:24}{version}")
-    print(f"\n{'CPU cores':24}{CPU_COUNT}")
+    print(f"\n{'CPU cores':24}{cores()}")
     if arguments.prepare:
-        doctor.prepare()
+        selfcheck.prepare()
     count, why_not = probe_gpus()
     if not count:
         print(f"{'GPU':24}none: {why_not}")
@@ -33,7 +32,7 @@ def execute(arguments: argparse.Namespace) -> int:
         print(f"{f'GPU {index}':24}{name}")
     print("\nGPU 0 against the CPU:")
     backend, failures = load_backend("cuda"), 0
-    for check in chain(doctor.check_kernels(backend), doctor.check_methods(backend)):
+    for check in chain(selfcheck.check_kernels(backend), selfcheck.check_methods(backend)):
         print(f"{check.name:24}{f'MISMATCH: {check.problem}' if check.problem else 'ok'}")
         failures += bool(check.problem)
     print(f"\n{failures} mismatches")

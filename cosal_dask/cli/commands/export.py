@@ -11,10 +11,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "folder", metavar="FOLDER", help="gets <group>/<stem>.png, coco.json or <video>/overlay.mp4"
     )
     parser.add_argument(
-        "--what",
-        choices=["maps", "masks", "cutouts", "coco", "overlay"],
-        default="maps",
-        help="default: maps; cutouts are the object on a transparent background",
+        "--what", default="maps", help="such as maps (the default), masks, cutouts, coco or overlay"
     )
     parser.add_argument("--crop", action="store_true", help="trim each cutout to its object")
     parser.add_argument("--source", help="where the images are, if they have moved")
@@ -29,10 +26,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> int:
     from cosal_dask.export import export
+    from cosal_dask.export.formats import FORMATS
     from cosal_dask.store import open_store
 
     store = open_store(arguments.store)
-    groups = store.videos if arguments.what == "overlay" else store.groups
+    chosen = FORMATS.get(arguments.what)  # `export` names the choices if there is none
+    groups = store.videos if chosen and chosen.of_videos else store.groups
     with progress_bar(sum(store.group_sizes.get(group, 0) for group in groups)) as bar:
         done = export(
             store,
@@ -44,5 +43,4 @@ def execute(arguments: Namespace) -> int:
             threads=arguments.threads,
             progress=bar.update,
         )
-    what = "COCO annotations" if arguments.what == "coco" else arguments.what
-    return report_export(done, what, arguments.folder)
+    return report_export(done, FORMATS[arguments.what].label, arguments.folder)

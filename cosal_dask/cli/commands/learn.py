@@ -14,7 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    from cosal_dask.collection import Skipped
+    from cosal_dask.io.sources.base import Skipped
     from cosal_dask.learning import learn
 
     skipped: list[Skipped] = []

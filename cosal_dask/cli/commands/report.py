@@ -14,7 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    from cosal_dask.evaluation.report import write_report
+    from cosal_dask.report.page import write_report
 
     report = write_report(
         arguments.store, arguments.file, masks=arguments.masks, source=arguments.source

@@ -19,11 +19,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the weight of the run's own order, 1 being about the distance's; "
         "default: 0.6 for a query where the two agree beyond chance, or else 0",
     )
-    add("--metric", help="use Eq. 12 as printed, on a base metric such as chi2")
+    add("--metric", help="compare colour histograms instead, by a metric such as chi2")
 
 
 def execute(arguments: Namespace) -> int:
-    from cosal_dask.search.runs import rerank_run
+    from cosal_dask.search.run_files import rerank_run
 
     with counting("queries") as show:
         files = arguments.store, arguments.run_file, arguments.output, arguments.queries

@@ -4,14 +4,16 @@ import json
 import sys
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
-from cosal_dask.cli.clusters import add_cluster_arguments, head_start, terminate_as_interrupt
+from cosal_dask.cli.clusters import add_cluster_arguments, driving
 from cosal_dask.cli.feedback import one_line
+from cosal_dask.cluster.launch import head_start
 from cosal_dask.errors import UsageError
 
 if TYPE_CHECKING:
-    from cosal_dask.engine import Summary
+    from cosal_dask.pipeline.summary import Summary
 
 _NAMED = 20
 
@@ -21,8 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("source", metavar="SOURCE", nargs="?", help="a folder or a manifest, by path or URL")
     add("store", metavar="STORE", nargs="?", help="where the results go, by path or URL")
     add("--job", metavar="FILE", help="take all that the flags leave open from a job file")
-    methods = ["single", "cluster", "simrank", "fused", "semantic"]
-    add("--method", choices=methods, help="default: the store's own, or else semantic")
+    add("--method", help="such as fused or cluster; default: the store's own, or else semantic")
     add(
         "--set",
         metavar="NAME=VALUE",
@@ -59,8 +60,9 @@ def execute(arguments: Namespace) -> int:
     if not all("=" in setting for setting in arguments.set):
         raise UsageError("--set takes NAME=VALUE")
     is_local = not (arguments.job or arguments.cluster or arguments.scheduler)
-    with terminate_as_interrupt(), head_start(is_local and arguments.device != "cuda"):
-        from cosal_dask.engine import make_job, run_job
+    with driving(), head_start() if is_local else nullcontext():
+        from cosal_dask.pipeline.config import make_job
+        from cosal_dask.pipeline.run import run_job
 
         own = ("job", "set", "json", "execute")
         given = {name: value for name, value in vars(arguments).items() if name not in own}

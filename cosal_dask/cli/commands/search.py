@@ -19,15 +19,15 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="N",
         help="how many candidates are each paired with the query; default: 50",
     )
-    add("--metric", help="order the shortlist by Eq. 12 alone, on a base metric such as chi2")
+    add("--metric", help="order the shortlist by colour histograms, with a metric such as chi2")
     add("--picture", type=Path, metavar="FILE.png", help="draw the hits with their masks")
     add("--json", action="store_true", help="put the hits on stdout as JSON")
 
 
 def execute(arguments: Namespace) -> int:
-    from cosal_dask.collection import redact
-    from cosal_dask.search.finding import search_store
+    from cosal_dask.io.urls import redact
     from cosal_dask.search.picture import check_picture_path, draw_hits
+    from cosal_dask.search.query import search_store
     from cosal_dask.store import open_store
 
     if arguments.picture:

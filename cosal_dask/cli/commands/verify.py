@@ -17,19 +17,19 @@ def execute(arguments: Namespace) -> int:
     from cosal_dask.store.verification import verify
 
     with counting("parts") as show:
-        verdict = verify(arguments.store, show)
+        verification = verify(arguments.store, show)
     if arguments.json:
-        print(json.dumps(asdict(verdict)))
-    elif not verdict.faults:
-        print(f"Sound: {verdict.images:,} images in {verdict.parts:,} parts")
+        print(json.dumps(asdict(verification)))
+    elif not verification.faults:
+        print(f"Sound: {verification.images:,} images in {verification.parts:,} parts")
     else:
-        for path, fault in verdict.faults.items():
+        for path, fault in verification.faults.items():
             print(f"{fault}: {path}")
-        for group in verdict.groups:
+        for group in verification.groups:
             print(one_line(f"to be computed again: {group}"))
-    if verdict.faults:
+    if verification.faults:
         outlook = "The next `cosal run` repairs the store"
-        if verdict.unrecorded:
-            outlook = f"The next run will not know: {verdict.unrecorded}"
-        print(f"Bad files: {len(verdict.faults):,}. {outlook}", file=sys.stderr)
-    return 1 if verdict.faults else 0
+        if verification.unrecorded:
+            outlook = f"The next run will not know: {verification.unrecorded}"
+        print(f"Bad files: {len(verification.faults):,}. {outlook}", file=sys.stderr)
+    return 1 if verification.faults else 0

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 
-from cosal_dask import caches
+from cosal_dask.host import caches
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -56,7 +56,7 @@ def backbone_weights(
     """`mean` and `deviation` are those of the colour channels."""
     turn = rotation(shape.width)
     kernel, bias = _layer(saved, "embeddings.patch_embeddings.", "projection")
-    kernel = kernel.transpose(0, 2, 3, 1) / np.array(deviation, np.float32)
+    kernel = (kernel.transpose(0, 2, 3, 1) / np.array(deviation)).astype(np.float32)
     bias = bias - (kernel @ np.array(mean, np.float32)).sum((1, 2))
     positions = saved["embeddings.position_embeddings"][0]
     leading = [saved["embeddings.cls_token"][0] + positions[:1]]

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from huggingface_hub import constants
 
-from cosal_dask import caches
 from cosal_dask.errors import ModelUnavailableError
-from cosal_dask.settings import DEFAULT_MODEL
+from cosal_dask.host import caches
+from cosal_dask.saliency.registry import DEFAULT_MODEL
 
 # An upload to the hub must never change results.
 REVISIONS = {

@@ -5,16 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from cosal_dask.kernels import Array, Backend
-from cosal_dask.saliency.batch import Batch
-from cosal_dask.saliency.layers import Layers
+from cosal_dask.saliency.batch import Batch, LearnedSaliency
 from cosal_dask.saliency.planes import as_patches, resized, sigmoid, unit, weighted_mean
+from cosal_dask.saliency.registry import MethodSettings
 from cosal_dask.saliency.semantic.colours import refiner_inputs
 from cosal_dask.saliency.semantic.consensus import Patches, find_consensus
 from cosal_dask.saliency.semantic.groups import Groups
 from cosal_dask.saliency.semantic.model import open_model
 from cosal_dask.saliency.semantic.propagation import propagate
 from cosal_dask.saliency.semantic.runtime import Runtime
-from cosal_dask.settings import Settings
 
 BLANK = 8  # an image shows nothing if no channel spans this many levels
 
@@ -32,7 +31,7 @@ class Encoded(NamedTuple):
 class Semantic:
     """Holds the networks on one device."""
 
-    def __init__(self, settings: Settings, backend: Backend, threads: int = 1) -> None:
+    def __init__(self, settings: MethodSettings, backend: Backend, threads: int = 1) -> None:
         model, self.backend = open_model(settings.model), backend
         self.runtime = Runtime(model, backend, settings.side, threads)
         self.backbone = self.runtime.load("backbone")
@@ -40,7 +39,7 @@ class Semantic:
         self._background = [backend.to_device(values) for values in model.background()]
         self._last_references: tuple[bytes, list[Array]] = b"", []  # their keys, and themselves
 
-    def __call__(self, batch: Batch) -> Layers:
+    def __call__(self, batch: Batch) -> LearnedSaliency:
         images, in_slabs = batch.images, self.runtime.in_slabs
         encoded = Encoded(*self._encode_batch(batch))
         patches, objectness = encoded.patches, encoded.objectness
@@ -60,7 +59,7 @@ class Semantic:
             "attended_token": encoded.attended_token,
             "object_token": inside,
         }
-        return Layers(
+        return LearnedSaliency(
             maps, presence, embeddings, patches=patches, objectness=objectness, redraw=redraw
         )
 

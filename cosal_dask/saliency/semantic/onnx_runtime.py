@@ -11,11 +11,11 @@ import onnxruntime
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from cosal_dask import caches
+from cosal_dask.host import caches
+from cosal_dask.saliency.registry import METHODS, SIZE_STEP
 from cosal_dask.saliency.semantic.architecture import EXPORTED, Architecture, NetworkName
 from cosal_dask.saliency.semantic.checkpoint import Weights
 from cosal_dask.saliency.semantic.model import Model
-from cosal_dask.settings import REVISIONS, SIZE_STEP
 
 GRAPHS = Path(__file__).with_name("graphs")
 # Seven bits: without VNNI, a CPU adds two products in sixteen bits, which eight would overflow.
@@ -58,7 +58,7 @@ def quantised(weights: Weights) -> dict[str, NDArray[Any]]:
 
 def _backbone(model: Model, graph: bytes, side: int) -> Any:
     """It takes a second to prepare, so the first process to need it saves it for all others."""
-    makers = model.digest, REVISIONS["semantic"], onnxruntime.__version__, platform.machine()
+    makers = model.digest, METHODS["semantic"].revision, onnxruntime.__version__, platform.machine()
     name = f"models/{side}-{hashlib.sha256(graph + repr(makers).encode()).hexdigest()[:16]}.onnx"
     # A container holds the file in a home that is read-only by now.
     if session := _saved(caches.usual_folder() / name):

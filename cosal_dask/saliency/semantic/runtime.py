@@ -8,8 +8,9 @@ from importlib.util import find_spec
 
 from cosal_dask.errors import CosalError
 from cosal_dask.kernels import Array, Backend, Device
+from cosal_dask.saliency.registry import MethodSettings
 from cosal_dask.saliency.semantic.architecture import EXPORTED, NetworkName
-from cosal_dask.saliency.semantic.model import Model
+from cosal_dask.saliency.semantic.model import Model, open_model
 
 Network = Callable[..., Sequence[Array]]
 
@@ -18,6 +19,12 @@ GPU_PIXELS = 128 * 224**2  # in one pass of a network
 
 def needs_torch(model: Model, device: Device) -> bool:
     return device == "cuda" or model.architecture not in EXPORTED
+
+
+def weights_digest(settings: MethodSettings, device: Device) -> str:
+    model = open_model(settings.model)
+    check_runtime(model, device)
+    return model.digest
 
 
 def check_runtime(model: Model, device: Device) -> None:

@@ -45,7 +45,5 @@ def guard() -> Iterator[None]:
     except torch.OutOfMemoryError as error:
         torch.cuda.empty_cache()  # CuPy cannot take memory that PyTorch's pool holds
         raise MemoryError(str(error)) from error
-    except RuntimeError as error:
-        if "CUDA error" in str(error):
-            raise DeviceLostError(str(error)) from error
-        raise
+    except torch.AcceleratorError as error:
+        raise DeviceLostError(str(error)) from error

@@ -1,0 +1,1 @@
+"""Decoded groups in; maps, masks and descriptors out. `run`, `detect` and search share it."""

@@ -1,0 +1,171 @@
+"""Groups of decoded images in; maps, masks and descriptors out."""
+
+import threading
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cosal_dask.analysis.references import Images, content_keys, content_order, sample_indices
+from cosal_dask.distances.descriptors import describe
+from cosal_dask.errors import CosalError
+from cosal_dask.host.threads import cores
+from cosal_dask.kernels import Array, Backend, Device, DeviceName, choose_device, load_backend
+from cosal_dask.saliency.batch import Batch
+from cosal_dask.saliency.scaling import as_bytes
+from cosal_dask.saliency.segmentation import segment
+from cosal_dask.saliency.video.foreground import Clip, follow_object
+from cosal_dask.settings import Settings
+
+Arrays = dict[str, NDArray[Any]]
+Order = NDArray[np.intp]  # the positions of a video's frames, in order of time
+
+BYTES_PER_PIXEL = 48  # peak working memory, apart from what the methods do in slabs
+
+_loading = threading.Lock()
+
+
+def device_for(settings: Settings, name: DeviceName, images: int | None = None) -> Device:
+    """`choose_device`, where "auto" takes only a GPU that the method can use."""
+    device = choose_device(name, images and images * settings.cost)
+    try:
+        if device == "cuda":
+            settings.revision(device)
+    except CosalError:
+        if name == "cuda":
+            raise
+        return "cpu"
+    return device
+
+
+def shared_analyser(settings: Settings, device: Device, threads: int | None = None) -> "Analyser":
+    """Keeps a method's model loaded from one call, or task, to the next."""
+    with _loading:
+        return _load(settings, settings.revision(), device, threads or cores())
+
+
+@lru_cache(maxsize=2)
+def _load(settings: Settings, revision: str, device: Device, threads: int) -> "Analyser":
+    return Analyser(settings, device, threads)
+
+
+def within_visible(arrays: Arrays, visible: Iterable[NDArray[np.bool_] | None]) -> Arrays:
+    """Clear maps and masks, in place, where their images are transparent. None is opaque."""
+    for row, shown in enumerate(visible):
+        if shown is not None:
+            arrays["maps"][row] *= shown
+            arrays["masks"][row] *= shown
+    return arrays
+
+
+@dataclass(frozen=True)
+class _Unit:
+    """One group, or one chunk of a group, as a batch holds it."""
+
+    images: Images
+    keys: NDArray[np.uint64]
+    references: int
+    wanted: NDArray[np.intp]  # the rows to return, in the caller's order
+    clip: Clip | None
+
+    @classmethod
+    def whole(cls, images: Images, order: Order | None) -> Self:
+        # Copies of one picture are one piece of evidence, and get one result.
+        keys, first, rows = np.unique(content_keys(images), True, True)
+        # The references go first, and are of every brightness.
+        ranks = np.argsort(~np.isin(range(len(keys)), sample_indices(len(keys))), kind="stable")
+        rows, references = np.argsort(ranks)[rows], len(sample_indices(len(keys)))
+        clip = None if order is None else Clip.whole(rows[order])
+        return cls(images[first[ranks]], keys[ranks], references, rows, clip)
+
+    @classmethod
+    def chunk(cls, images: Images, order: Order | None, references: Images) -> Self:
+        ranks = content_order(references)
+        joined = np.concatenate([references[ranks], images])
+        rows = np.arange(len(references), len(joined))
+        clip = None if order is None else Clip.chunk(np.argsort(ranks), rows[order])
+        return cls(joined, content_keys(joined), len(references), rows, clip)
+
+
+class Analyser:
+    """Runs one method on one device. It holds the method's model, so keep one per process."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        device: Device = "cpu",
+        threads: int = 1,
+        *,
+        backend: Backend | None = None,
+    ) -> None:
+        self.settings = settings
+        self.backend = backend or load_backend(device)
+        self._method = settings.load(self.backend, threads)
+        # Threads take turns on a GPU, while the others order, copy, read or write.
+        self._turn = threading.Lock() if self.backend.device == "cuda" else nullcontext()
+
+    def analyse(
+        self,
+        groups: Sequence[Images],
+        video: Sequence[Order | None] | None = None,
+        references: Images | None = None,
+    ) -> list[Arrays]:
+        """Whole groups, or chunks of the one that `references` stand for: (m, side, side, 3)."""
+        pairs = zip(groups, video or [None] * len(groups), strict=True)
+        if references is None or not len(references):
+            return self._in_batches([_Unit.whole(*pair) for pair in pairs])
+        return self._in_batches([_Unit.chunk(*pair, references) for pair in pairs])
+
+    def _in_batches(self, units: list[_Unit]) -> list[Arrays]:
+        results: list[Arrays] = []
+        usable = self.backend.batch_bytes
+        ends = np.cumsum([0, *(len(unit.images) for unit in units)])
+        while (done := len(results)) < len(units):
+            room = self.backend.batch_bytes // (BYTES_PER_PIXEL * self.settings.side**2)
+            fitting = int(np.searchsorted(ends, ends[done] + room, "right")) - 1
+            stop = max(fitting, done + 1)
+            try:
+                with self.backend.guard():
+                    results += self._one_batch(units[done:stop])
+            except MemoryError:
+                if room == 0:
+                    self.backend.batch_bytes = usable  # one group's failure must not slow the rest
+                    raise
+                self.backend.shrink()
+        return results
+
+    def _one_batch(self, units: list[_Unit]) -> list[Arrays]:
+        backend, images = self.backend, np.concatenate([unit.images for unit in units])
+        sizes = np.array([len(unit.images) for unit in units])
+        references = np.array([unit.references for unit in units])
+        keys = np.concatenate([unit.keys for unit in units])
+        with self._turn:
+            batch = Batch(backend, backend.to_device(images), sizes, references, keys)
+            arrays = {
+                name: backend.to_host(array) for name, array in self.on_device(batch, units).items()
+            }
+        return [
+            {name: array[start + unit.wanted] for name, array in arrays.items()}
+            for unit, start in zip(units, batch.starts, strict=True)
+        ]
+
+    def on_device(self, batch: Batch, units: Sequence[_Unit] = ()) -> dict[str, Array]:
+        """Every stage, with nothing copied to the host."""
+        found = self._method(batch)
+        for unit, start in zip(units, batch.starts, strict=False):
+            if unit.clip and self.settings.record.uses_motion:
+                follow_object(self.backend, unit.images, unit.clip, found, start)
+        cut = partial(segment, self.backend, smoothness=self.settings.smoothness)
+        masks = self.backend.in_slabs(cut, 16 * self.settings.side**2, batch.images, found.maps)
+        if self.settings.record.empties_masks:
+            masks &= (found.presence >= 0.5)[:, None, None]
+        return {
+            "maps": as_bytes(found.maps),
+            "masks": masks.astype(np.uint8),
+            "presence": found.presence,
+            **describe(self.backend, batch.images, found, masks),
+        }

@@ -1,0 +1,1 @@
+"""This machine's threads and caches."""

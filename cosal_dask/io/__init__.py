@@ -1,0 +1,1 @@
+"""Files by path or URL: listing collections, decoding pictures, and writing outputs."""

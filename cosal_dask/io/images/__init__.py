@@ -1,0 +1,1 @@
+"""Bytes to upright pictures, and their scaling."""

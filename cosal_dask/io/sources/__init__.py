@@ -1,0 +1,1 @@
+"""The kinds of collection. Each lists, versions and reads its own items."""

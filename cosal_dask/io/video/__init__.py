@@ -1,0 +1,1 @@
+"""Videos as groups of frames."""

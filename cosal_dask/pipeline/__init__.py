@@ -1,0 +1,1 @@
+"""A run: listing a source, computing what has changed, and publishing it."""

@@ -1,0 +1,131 @@
+"""One self-contained HTML page about a store."""
+
+import os
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import IO
+
+import jinja2
+
+from cosal_dask import __version__
+from cosal_dask.errors import CosalError, UsageError
+from cosal_dask.evaluation.metrics import LABELS, Floats
+from cosal_dask.evaluation.scoring import Evaluation, evaluate
+from cosal_dask.host.threads import thread_map
+from cosal_dask.io.outputs import check_replaceable, replacing
+from cosal_dask.io.sources.base import Source
+from cosal_dask.report import gallery
+from cosal_dask.store.walk import StoreLike, as_store, source_of, spread
+
+MAX_LISTED = 200
+
+_NEIGHBOUR_QUERIES = 8
+_MAX_OUTLIERS = 27
+_MAX_TEXT = 160
+
+
+@dataclass(frozen=True)
+class Report:
+    """What the page says about its own limits, and the scores if there were masks."""
+
+    notes: list[str]
+    scores: Evaluation | None
+
+
+def write_report(
+    store: StoreLike,
+    file: str | os.PathLike[str],
+    *,
+    masks: str | os.PathLike[str] | None = None,
+    source: str | os.PathLike[str] | None = None,
+) -> Report:
+    """Show a store's images, maps, masks and distances; with true `masks`, its scores too."""
+    path = Path(file)
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"a report's name must end with .html, which {file} does not")
+    check_replaceable(path, "report", _is_our_report)
+    store, notes = as_store(store), []
+    images: Source | None = None
+    try:
+        images = source_of(store, source)
+    except CosalError as error:
+        if source:
+            raise
+        notes.append(f"Photos are not shown: {error}.")
+
+    sizes = store.group_sizes
+    names, most = gallery.choose_groups(sizes)
+    curves_of = frozenset(names[: gallery.MAX_GROUPS])
+    scores = evaluate(store, masks, curves_of=curves_of) if masks else None
+    panels = list(thread_map(lambda n: gallery.draw_group(store, images, n, sizes[n], most), names))
+    cards = [card for panel in panels for card in panel.cards]
+    if len(cards) < len(store):
+        notes.append(
+            f"This is a sample: {len(cards):,} of {len(store):,} images, "
+            f"from {len(panels):,} of {len(sizes):,} groups."
+        )
+    if images and (unread := sum(not card.has_photo for card in cards)):
+        notes.append(
+            f"{unread:,} of the photos can no longer be read from the source, or have changed."
+        )
+    queries = [cards[at] for at in spread(len(cards), _NEIGHBOUR_QUERIES)]
+    neighbours = list(thread_map(lambda c: gallery.draw_neighbours(store, images, c), queries))
+
+    page = _template().render(
+        version=__version__,
+        store=store,
+        name=store.files.name.rstrip("/").rpartition("/")[2],
+        runs=store.runs(last=5)[::-1],
+        notes=notes,
+        panels=panels,
+        outliers=[(n, c) for n, panel in enumerate(panels) for c in panel.cards if c.doubt],
+        neighbours=[hits for _, hits in neighbours if len(hits) > 1],
+        neighbours_are_global=all(is_global for is_global, _ in neighbours),
+        skipped=[skip for skips in store.skipped.values() for skip in skips],
+        scores=scores,
+        labels=LABELS,
+        max_listed=MAX_LISTED,
+        max_outliers=_MAX_OUTLIERS,
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as output:
+        output.write(page.encode(errors="replace"))
+    return Report(notes, scores)
+
+
+def _is_our_report(file: IO[bytes]) -> bool:
+    head = file.read(2**12)
+    return head.startswith(b"<!doctype html>") and b": co-saliency report</title>\n<style>" in head
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "count_of": lambda number: f"{number:,.0f}",
+        "fixed": lambda number, digits=2: f"{number:.{digits}f}",
+        "short": _shorten,
+        "within": lambda id, group: _shorten(id.removeprefix(f"{group}/")),
+        "date": lambda time: datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%d %H:%M UTC"),
+        "points": _points,
+    }
+    return environment.get_template("page.html")
+
+
+def _shorten(text: str) -> str:
+    half = _MAX_TEXT // 2
+    return text if len(text) <= _MAX_TEXT else f"{text[:half]}…{text[-half:]}"
+
+
+def _points(curve: tuple[Floats, Floats]) -> str:
+    """A precision-recall curve on a square of 300, whose y runs down."""
+    pairs = zip(*curve, strict=True)
+    return " ".join(
+        f"{300 * recall:.1f},{300 * (1 - precision):.1f}" for precision, recall in pairs
+    )

@@ -1,0 +1,1 @@
+"""Both papers' methods together, with border cues and refined edges."""

@@ -1,0 +1,1 @@
+"""A video's foreground, from a method's maps and from motion."""

@@ -1,0 +1,1 @@
+"""How a run claims a store and publishes parts in it."""

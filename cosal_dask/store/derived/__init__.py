@@ -1,0 +1,1 @@
+"""What is made from a store's results: neighbours and the dense matrix."""

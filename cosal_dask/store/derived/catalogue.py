@@ -1,0 +1,162 @@
+"""Every image's vector, by id and by likeness, for the results that one index names.
+
+It uses what `cosal distances` saved as far as that still holds, and reads the rest from the parts.
+So no answer is stale, whenever that command last ran.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cosal_dask.distances import nearest
+from cosal_dask.distances.context import POOL, context_distances
+from cosal_dask.distances.nearest import EMPTY, NONE, Keys, Rows, VectorTable, distances_in, rows_in
+from cosal_dask.distances.vectors import Vectors
+from cosal_dask.errors import CosalError, UsageError
+from cosal_dask.store.blocks import NotInStoreError
+from cosal_dask.store.derived.folder import results_version
+from cosal_dask.store.derived.lists import SavedLists
+from cosal_dask.store.derived.segments import (
+    Segment,
+    hashes_of,
+    in_segments,
+    live_rows,
+    pieces_beyond,
+)
+from cosal_dask.store.files import Files
+from cosal_dask.store.index import Index
+from cosal_dask.store.zarr.metadata import DamagedError
+from cosal_dask.store.zarr.shards import TEXT_CHUNK_ROWS
+
+T = TypeVar("T")
+
+MOST_UNSAVED = 500_000  # images that are read into memory from their parts: 0.4 GB
+MOST_SCANNED = 500_000  # past this, a query takes its shortlist from the saved index
+
+
+class VectorRows:
+    """The catalogue, by row number."""
+
+    def __init__(self, files: Files, index: Index) -> None:
+        self.saved = saved = SavedLists.published(files)
+        self.is_current = saved.record.get("version") == results_version(index)
+        segments = saved.segments
+        if not any(np.isin(s.contents, index.rows["content"]).any() for s in segments):
+            segments = []  # they may be another method's, of another length
+        pieces = index.rows[:0] if self.is_current else pieces_beyond(index, segments)
+        if (unsaved := int(pieces["images"].sum())) > MOST_UNSAVED:
+            raise CosalError(
+                f"{files.name} has {unsaved:,} images that `cosal distances` has not seen, "
+                f"and at most {MOST_UNSAVED:,} are searched without it: run it first"
+            )
+        self._saved_rows = sum(len(segment.hashes) for segment in segments)
+        self._segments = segments + [Segment.of(files, some) for some in in_segments(pieces)]
+        self._starts = np.cumsum([0, *(len(segment.hashes) for segment in self._segments)])
+        self._hashes, self._rows = live_rows(index, self._segments)
+        self._id_chunk = lru_cache(2048)(self._read_id_chunk)
+        self._band = lru_cache(64)(saved.read_band)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @cached_property
+    def table(self) -> VectorTable:
+        return VectorTable(self.saved.files.each(Segment.vectors, self._segments))
+
+    def rows_of(self, ids: Sequence[str]) -> Rows:
+        """NONE for an unknown id."""
+        if not len(self):
+            return np.full(len(ids), NONE)
+        hashes = hashes_of(ids)
+        places = np.searchsorted(self._hashes, hashes).clip(max=len(self) - 1)
+        return np.where(self._hashes[places] == hashes, self._rows[places], NONE)
+
+    def ids_of(self, rows: Rows) -> list[str]:
+        segments = np.searchsorted(self._starts, rows, "right") - 1
+        chunks, places = np.divmod(rows - self._starts[segments], TEXT_CHUNK_ROWS)
+        found = zip(segments.tolist(), chunks.tolist(), places.tolist(), strict=True)
+        return [self._id_chunk(segment, chunk)[place] for segment, chunk, place in found]
+
+    def listed(self, row: int, count: int) -> Keys | None:
+        """A row's saved neighbours, if they are current and at least `count` or all there are."""
+        if not self.is_current or self.saved.record["top_k"] < min(count, len(self) - 1):
+            return None
+        band, place = divmod(row, self.saved.rows.band_rows)
+        keys = self._band(band)[place, :count]
+        return np.asarray(keys[keys != EMPTY])
+
+    def nearest(self, query: Vectors, count: int) -> Keys:
+        """The nearest live rows to the one vector in `query`."""
+        rows = self._live_rows
+        if self._saved_rows > MOST_SCANNED and self.saved.record["index"]:
+            shortlist = self.saved.shortlister.shortlist(self._live, query, count)[0]
+            if len(shortlist := shortlist[shortlist != NONE]) >= count:
+                rows = np.concatenate([shortlist, rows[rows.searchsorted(self._saved_rows) :]])
+        if not len(rows):
+            return np.empty(0, np.int64)
+        keys = self.table.scored(query, rows[None])
+        return np.asarray(nearest.smallest(keys, min(count, len(rows)))[0])
+
+    @cached_property
+    def _live(self) -> NDArray[np.bool_]:
+        live = np.zeros(self._starts[-1], bool)
+        live[self._rows] = True
+        return live
+
+    @cached_property
+    def _live_rows(self) -> Rows:
+        return np.flatnonzero(self._live)
+
+    def _read_id_chunk(self, segment: int, chunk: int) -> NDArray[Any]:
+        return self._segments[segment].ids[chunk * TEXT_CHUNK_ROWS : (chunk + 1) * TEXT_CHUNK_ROWS]
+
+
+@dataclass
+class Catalogue:
+    files: Files
+    index: Index
+    _vector_rows: VectorRows | None = None
+
+    def read(self, reading: Callable[[VectorRows], T]) -> T:
+        """`reading(vector_rows)`, begun anew if `cosal distances` replaces the files under it."""
+        while True:
+            vector_rows = self._vector_rows
+            record = (vector_rows.saved if vector_rows else SavedLists.published(self.files)).record
+            try:
+                if vector_rows is None:
+                    vector_rows = self._vector_rows = VectorRows(self.files, self.index)
+                return reading(vector_rows)
+            except DamagedError:
+                self._vector_rows = None
+                if SavedLists.published(self.files).record == record:
+                    raise
+
+    def neighbours(self, id: str, k: int, context: bool) -> list[tuple[str, float]]:
+        """With `context`, the nearest POOL (or `k`, if more) are ordered by `context_distances`."""
+        if k < 0:
+            raise UsageError(f"k must not be negative, and is {k}")
+        count = max(k, POOL) if context else k
+
+        def find(vector_rows: VectorRows) -> list[tuple[str, float]]:
+            own = vector_rows.rows_of([id])
+            if own[0] == NONE:
+                raise NotInStoreError(f"{self.files.name} has no image {id!r}")
+            keys = vector_rows.listed(int(own[0]), count)
+            if keys is None:
+                keys = vector_rows.nearest(vector_rows.table.take(own), count + 1)
+                keys = keys[rows_in(keys) != own]
+            rows, distances = rows_in(keys[:count]), distances_in(keys[:count])
+            if context:
+                distances = context_distances(
+                    vector_rows.table.take(own), vector_rows.table.take(rows)
+                )
+            order = np.argsort(distances, kind="stable")[:k]
+            return list(
+                zip(vector_rows.ids_of(rows[order]), distances[order].tolist(), strict=True)
+            )
+
+        return self.read(find)

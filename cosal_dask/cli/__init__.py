@@ -1,6 +1,8 @@
 """The `cosal` command: argument parsing and printing, nothing else."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import pkgutil
@@ -35,6 +37,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # ids hold more than some terminals do
+    # Imports and a listing make many objects and little garbage; at exit none is worth collecting.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         status = int(arguments.execute(arguments))
         sys.stdout.flush()

@@ -1,11 +1,13 @@
 """What the commands that work on a cluster have in common."""
 
-import atexit
-import gc
+import os
 import signal
 from argparse import ArgumentParser
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+
+from cosal_dask.cluster.launch import head_start
+from cosal_dask.host.imports import import_zarr
 
 
 def add_cluster_arguments(parser: ArgumentParser) -> None:
@@ -19,13 +21,17 @@ def add_cluster_arguments(parser: ArgumentParser) -> None:
 
 
 @contextmanager
-def driving() -> Iterator[None]:
-    """Let SIGTERM stop the cluster and release the store, as Ctrl-C does."""
-    # Imports and a listing make many objects and little garbage; at exit none is worth collecting.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+def driving(needs_local_cluster: bool = False) -> Iterator[None]:
+    """Set this process up as a driver, as a library may not do to its caller's."""
+    from cosal_dask.host import caches
+
+    if caches.writable_folder() != caches.usual_folder():
+        os.environ.setdefault("CUPY_CACHE_DIR", str(caches.writable_folder() / "cupy"))
+    # SIGTERM stops the cluster and releases the store, as Ctrl-C does.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        yield
+        with head_start() if needs_local_cluster else nullcontext():
+            import_zarr()
+            yield
     finally:
         signal.signal(signal.SIGTERM, previous)

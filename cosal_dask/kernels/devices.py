@@ -26,7 +26,7 @@ def probe_gpus() -> tuple[int, str]:
         from cupy.cuda import runtime
 
         return runtime.getDeviceCount(), "the driver lists none"
-    except (ImportError, RuntimeError) as error:
+    except (ImportError, OSError, RuntimeError) as error:
         return 0, str(error).strip().splitlines()[0]
 
 

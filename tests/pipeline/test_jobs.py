@@ -52,7 +52,7 @@ def test_the_examples_are_valid():
         ("settings: {smothness: 1}", "'settings.smothness': did you mean 'settings.smoothness'?"),
         ("cluster: {wokers: 1}", "'cluster.wokers': did you mean 'cluster.workers'?"),
         ("distances: {topk: 1}", "did you mean 'distances.top_k'?"),
-        ("method: fast", "method: should be 'single', 'cluster'"),
+        ("method: fast", "method: should be one of 'semantic', 'fused'"),
         ("prune: perhaps", "prune: should be a valid boolean"),
         ("keep_hours: 1,5", "keep_hours: should be a valid number"),
         ("distances: {metric: chi2}", "`metric` needs `dense: true`"),

@@ -4,12 +4,10 @@ import json
 import sys
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Iterator
-from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from cosal_dask.cli.clusters import add_cluster_arguments, driving
 from cosal_dask.cli.feedback import one_line
-from cosal_dask.cluster.launch import head_start
 from cosal_dask.errors import UsageError
 
 if TYPE_CHECKING:
@@ -60,7 +58,7 @@ def execute(arguments: Namespace) -> int:
     if not all("=" in setting for setting in arguments.set):
         raise UsageError("--set takes NAME=VALUE")
     is_local = not (arguments.job or arguments.cluster or arguments.scheduler)
-    with driving(), head_start() if is_local else nullcontext():
+    with driving(is_local):
         from cosal_dask.pipeline.config import make_job
         from cosal_dask.pipeline.run import run_job
 

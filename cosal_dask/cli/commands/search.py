@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from cosal_dask.cli.feedback import one_line
+from cosal_dask.host.imports import start_kernels
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -33,6 +34,7 @@ def execute(arguments: Namespace) -> int:
     if arguments.picture:
         check_picture_path(arguments.picture)
     store, image = open_store(arguments.store), arguments.image
+    start_kernels()
     options = {"shortlist": arguments.shortlist, "metric": arguments.metric}
     hits = search_store(store, image, arguments.k, **options)
     if arguments.json:

@@ -3,10 +3,13 @@
 import gc
 from importlib import import_module
 
+from cosal_dask.host.imports import import_zarr, start_kernels
+
 gc.disable()
-for module in ("pipeline.worker.part", "kernels.cpu", "cluster.dashboard"):
+import_zarr()
+start_kernels()
+for module in ("pipeline.worker.part", "cluster.dashboard"):
     import_module(f"cosal_dask.{module}")
-for module in ("distributed.http.health", "zarr"):
-    import_module(module)
+import_module("distributed.http.health")
 gc.freeze()  # so that collections do not copy the pages that workers share
 gc.enable()

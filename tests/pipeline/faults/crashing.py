@@ -14,7 +14,7 @@ import cosal_dask as cd
 from cosal_dask.pipeline import compute
 
 CHANGES = {"os.mkdir", "os.rename", "os.link", "os.remove", "os.rmdir"}
-OPTIONS = {"prune": True, "keep_hours": 0}
+OPTIONS = {"prune": True, "force": True, "keep_hours": 0}
 
 
 def start(function, *arguments):

@@ -36,7 +36,7 @@ def admits_strangers(port):
     """Whether Dask answers there to a program that lacks the run's keys."""
 
     async def greet(address, **options):
-        comm = await connect(address, timeout=0.3, **options)
+        comm = await asyncio.wait_for(connect(address, timeout=0.3, **options), 1)
         await comm.close()
 
     other_keys = Security.temporary().get_connection_args("client")

@@ -156,11 +156,12 @@ class Analyser:
     def on_device(self, batch: Batch, units: Sequence[_Unit] = ()) -> dict[str, Array]:
         """Every stage, with nothing copied to the host."""
         found = self._method(batch)
+        outlines = batch.images.copy() if any(unit.clip for unit in units) else batch.images
         for unit, start in zip(units, batch.starts, strict=False):
             if unit.clip and self.settings.record.uses_motion:
-                follow_object(self.backend, unit.images, unit.clip, found, start)
+                follow_object(self.backend, unit.images, unit.clip, found, outlines, start)
         cut = partial(segment, self.backend, smoothness=self.settings.smoothness)
-        masks = self.backend.in_slabs(cut, 16 * self.settings.side**2, batch.images, found.maps)
+        masks = self.backend.in_slabs(cut, 16 * self.settings.side**2, outlines, found.maps)
         if self.settings.record.empties_masks:
             masks &= (found.presence >= 0.5)[:, None, None]
         return {

@@ -10,8 +10,8 @@ from cosal_dask.saliency.video.motion import all_resized, measure_motion
 from tests.video.clips import backdrop, film, mean_iou
 
 
-def masks_of(frames, **options):
-    return np.array(cd.detect(list(frames), "fused", video=True, device="cpu", **options).masks)
+def masks_of(frames, method="fused"):
+    return np.array(cd.detect(list(frames), method, video=True, device="cpu").masks)
 
 
 def motion_of(frames):
@@ -109,13 +109,12 @@ def test_tokens_turn_a_learned_method_from_a_still_object_to_the_moving_one():
         objectness=all_resized((truth | still).astype(np.float32), 64) * 12 - 6,
         redraw=lambda rows, logits: 1 / (1 + np.exp(-all_resized(logits, 128))),
     )
-    follow_object(load_backend("cpu"), frames, Clip.whole(np.arange(16)), found, 0)
+    follow_object(load_backend("cpu"), frames, Clip.whole(np.arange(16)), found, frames.copy(), 0)
     assert mean_iou(found.maps[:12] > 0.5, truth[:12]) > 0.85
     assert (found.presence >= 0.5).tolist() == [True] * 12 + [False] * 4
 
 
 def test_semantic_follows_the_moving_object():
-    pytest.importorskip("torch", reason="needs the semantic extra")
     frames, truth = film(7, speed=3, shown=slice(5))
     masks = masks_of(frames, method="semantic")
     assert mean_iou(masks[:5], truth[:5]) > 0.7

@@ -54,9 +54,13 @@ def follow_object(
     images: NDArray[np.uint8],
     clip: Clip,
     found: Saliency,
+    outlines: Array,
     start: int,
 ) -> None:
-    """Revise `found` from row `start` on, where it holds a method's results for `images`."""
+    """Revise `found`, and the pictures whose `outlines` its masks follow, from row `start` on.
+
+    That is where both stand for `images`.
+    """
     if len(clip.rows) < 2:
         return
     rows, side = backend.to_device(start + clip.rows), images.shape[1]
@@ -94,6 +98,11 @@ def follow_object(
 
     if not votes.any():  # nothing ever moves, so the method knows best
         maps, support = steadied(found.maps[rows]), backend.to_host(found.presence[rows]) - 0.5
+        for channel in range(3):  # or else the sensor's noise would make still outlines shiver
+            planes = motion.steady(
+                images[clip.rows, ..., channel].astype(np.float32), STILL_INERTIA
+            )
+            outlines[rows, :, :, channel] = backend.to_device(planes.round(), np.uint8)
     elif isinstance(found, LearnedSaliency):
         del cues
         match = token_match(backend, found, rows, motion, votes)

@@ -30,7 +30,7 @@ from cosal_dask.saliency.semantic.runtime import Runtime
 
 RIDGE = 0.003  # keeps whitening from blowing up directions that photos hardly use
 CROP = 80
-HEAD_STEPS = 6000
+HEAD_ROUNDS = 10  # over the samples
 REFINER_STEPS = 14000
 REFINER_SAMPLES = 3000
 
@@ -84,7 +84,7 @@ def fit_head(inputs, truth, architecture):
         chosen = torch.randint(len(inputs), (8,))
         return head.logits(dropped(inputs[chosen], 0.2))[:, None], truth[chosen]
 
-    return train(head, predict, HEAD_STEPS, rate=4e-3, decay=0.1)
+    return train(head, predict, HEAD_ROUNDS * len(inputs) // 8, rate=4e-3, decay=0.1)
 
 
 def background_statistics(patches, masks):
@@ -150,8 +150,8 @@ def main():
     args = parser.parse_args()
     torch.manual_seed(0)
 
-    sets = [make_samples(read_photos(folder)) for folder in args.sets]
-    samples, photos = torch.from_numpy(np.concatenate(sets)), len(sets[0]) // 3
+    sets = list(map(read_photos, args.sets))
+    samples, photos = torch.from_numpy(np.concatenate(list(map(make_samples, sets)))), len(sets[0])
     images, masks = samples[..., :3], samples[:, None, ..., 3] / 255
     model = open_model(args.model)
     if args.cache and args.cache.exists():

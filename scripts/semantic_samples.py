@@ -6,13 +6,13 @@ import cv2
 import numpy as np
 
 SIDE = 224
-MOST_PHOTOS = 1200  # of one set
+MOST_VARIED = 1200  # of one set's photos
 
 
 def read_photos(folder):
-    """Photos from all over `folder`/images, each with its mask as a fourth channel."""
-    photos, paths = [], sorted(Path(folder).glob("images/*/*"))
-    for path in paths[:: -(-len(paths) // MOST_PHOTOS)]:
+    """Each photo of `folder`/images with its mask as a fourth channel."""
+    photos = []
+    for path in sorted(Path(folder).glob("images/*/*")):
         mask = Path(folder, "masks", path.parent.name, f"{path.stem}.png")
         rgb = cv2.imread(str(path), cv2.IMREAD_COLOR_RGB)
         photos.append(np.dstack([rgb, cv2.imread(str(mask), cv2.IMREAD_GRAYSCALE)]))
@@ -80,11 +80,12 @@ def composite(photos, cutouts, rng):
 
 
 def make_samples(photos, seed=0):
-    """(3 * photos, SIDE, SIDE, 4) uint8: the photos, each reframed, and as many composites."""
+    """(n, SIDE, SIDE, 4) uint8: the photos, some of them reframed, and as many composites."""
     rng = np.random.default_rng(seed)
+    varied = photos[:: -(-len(photos) // MOST_VARIED)]
     cutouts = [cutout for cutout in map(cut_out, photos) if cutout is not None]
     return np.stack(
         [shrink(photo) for photo in photos]
-        + [reframe(photo, rng) for photo in photos]
-        + [composite(photos, cutouts, rng) for _ in photos]
+        + [reframe(photo, rng) for photo in varied]
+        + [composite(photos, cutouts, rng) for _ in varied]
     )

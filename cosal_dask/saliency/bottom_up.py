@@ -47,7 +47,7 @@ def bottom_up(scorer: Scorer, texture_weight: float, batch: Batch) -> Saliency:
 
 
 def simrank_saliency(batch: Batch, features: Array, with_prior: bool) -> Array:
-    """The second paper's method, weighted by the first's map or, as printed, by nothing."""
+    """The second paper's method, weighted by the first's map or, as published, by nothing."""
     backend = batch.backend
     regions = slic(backend, features, batch.images.shape[1])
     words = word_histograms(batch, features, regions)

@@ -18,8 +18,6 @@ from cosal_dask.saliency.semantic.checkpoint import Weights
 from cosal_dask.saliency.semantic.model import Model
 
 GRAPHS = Path(__file__).with_name("graphs")
-# Seven bits: without VNNI, a CPU adds two products in sixteen bits, which eight would overflow.
-WEIGHT_LEVELS = 63
 _PREPARING_SECONDS = 600
 _FATAL = 4  # the least severity that is logged: errors are raised anyway
 _LEVEL = onnxruntime.GraphOptimizationLevel
@@ -49,7 +47,9 @@ def quantised(weights: Weights) -> dict[str, NDArray[Any]]:
     for name, values in weights.items():
         if name.startswith("blocks.") and values.ndim == 2:
             layer = name.removesuffix(".weight")
-            result[f"{layer}.scale"] = scale = abs(values).max(1).clip(1e-12) / WEIGHT_LEVELS
+            # Without VNNI, a CPU adds each two neighbours' products in sixteen bits: they must fit.
+            peaks = np.maximum(abs(values).max(1), abs(values[:, ::2] + values[:, 1::2]).max(1))
+            result[f"{layer}.scale"] = scale = peaks.clip(1e-12) / 127
             result[f"{layer}.levels"] = np.rint(values.T / scale).astype(np.int8)
         elif not name.endswith("num_batches_tracked"):
             result[name] = values

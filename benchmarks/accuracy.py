@@ -8,12 +8,11 @@ DATA holds <set>/images/<group>/ and <set>/masks/<group>/. Rows of other methods
 import argparse
 import tempfile
 from pathlib import Path
-from typing import get_args
 
 import cosal_dask as cd
 from cosal_dask.evaluation import evaluate
 from cosal_dask.export import export
-from cosal_dask.saliency.registry import Method
+from cosal_dask.saliency.registry import METHODS
 
 DOCS = Path(__file__).parents[1] / "docs" / "evaluation.md"
 START, END = "<!-- accuracy table -->\n", "<!-- end of accuracy table -->\n"
@@ -22,7 +21,7 @@ HEADER = (
     "|---|---|---|---|---|---|---|\n"
 )
 SETS = ("icoseg", "msrc", "voc")
-METHODS = get_args(Method)
+ORDER = list(dict.fromkeys(["single", "cluster", "simrank", "fused", *METHODS]))
 # Fu, Cao and Tu (2013): the text on Fig. 6(c), and Table I.
 PAPERS = {
     ("icoseg", "single"): "F 0.699",
@@ -51,14 +50,14 @@ def replace_row(name, method, row):
     for line in table.splitlines(keepends=True)[2:]:
         rows[tuple(cell.strip(" `") for cell in line.split("|")[1:3])] = line
     rows[name, method] = row
-    table = "".join(rows.get((s, m), "") for s in SETS for m in METHODS)
+    table = "".join(rows.get((s, m), "") for s in SETS for m in ORDER)
     DOCS.write_text(before + START + HEADER + table + END + after, encoding="utf-8")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=ORDER)
     arguments = parser.parse_args()
     for method in arguments.methods:
         for name in SETS:

@@ -14,7 +14,7 @@ import time
 from itertools import cycle
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -22,7 +22,7 @@ from crops import crop, list_photos
 from harness import COSAL, timed
 
 import cosal_dask as cd
-from cosal_dask.saliency.registry import Method
+from cosal_dask.saliency.registry import METHODS
 
 
 class Input(NamedTuple):
@@ -41,8 +41,7 @@ INPUTS = {
     "A group of 10,000": Input([10_000], (320, 240)),
     "5,000, uneven": Input([3000, 1000, 300, 100, 100, *[2] * 100, *[1] * 300], (320, 240)),
 }
-METHODS = get_args(Method)
-SEMANTIC_IMAGES = 100  # it is a hundred times slower on a CPU, so its inputs are cut to this many
+SEMANTIC_IMAGES = 100  # it is much slower on a CPU, so its inputs are cut to this many
 
 
 def make_input(name, photos, scratch, method="fused"):
@@ -159,7 +158,7 @@ if __name__ == "__main__":
     parser.add_argument("scratch", type=Path)
     parser.add_argument("--only", nargs="+", default=["run", "inputs", "methods"])
     parser.add_argument("--inputs", nargs="+", choices=INPUTS, default=list(INPUTS))
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     given = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     photos = list_photos(given.data)

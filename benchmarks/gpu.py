@@ -1,8 +1,8 @@
 """The GPU path beside the machine's ceilings: each stage, its floor, and the whole job.
 
-    python benchmarks/gpu.py SHARED [--images 100000]
+    python benchmarks/gpu.py DATA [--images 100000]
 
-SHARED holds yardstick/ and data/icoseg; a few of its groups are enough. `--device cpu` runs the
+DATA holds icoseg; a few of its groups are enough. `--device cpu` runs the
 same measurements without a GPU.
 """
 
@@ -133,8 +133,8 @@ def stages(backend, method, pixels, sizes, bandwidth, operations):
     print(f"{count / resident:.0f} images/s on the device, {count / from_host:.0f} from the host")
 
 
-def whole_job(shared, source, device):
-    yardstick = {method: yardstick_rate(shared, method, 3) for method in ("cluster", "simrank")}
+def whole_job(data, source, device):
+    yardstick = {method: yardstick_rate(data, method, 3) for method in ("cluster", "simrank")}
     yardstick["fused"] = 1 / sum(1 / rate for rate in yardstick.values())
     print(
         "\n| Method | Device | Images/s | Start-up, s | Yardsticks | Seconds by stage |\n"
@@ -150,8 +150,7 @@ def whole_job(shared, source, device):
             print(f"| {method} | {name} | {figures} | {split} |")
 
 
-def agreement(shared, scratch, device):
-    data = shared / "data/icoseg"
+def agreement(data, scratch, device):
     for method in METHODS:
         stores = [scratch / f"{method}-{index}.zarr" for index in range(3)]
         for store, name in zip(stores, (device, device, "cpu"), strict=True):
@@ -167,8 +166,8 @@ def sanitize():
         print("compute-sanitizer is not installed, so it did not run")
         return
     code = (
-        "from cosal_dask import doctor, kernels; "
-        "list(doctor.check_kernels(kernels.load_backend('cuda')))"
+        "from cosal_dask import kernels; from cosal_dask.analysis import selfcheck; "
+        "list(selfcheck.check_kernels(kernels.load_backend('cuda')))"
     )
     for tool in ("memcheck", "racecheck", "synccheck"):
         run = timed(["compute-sanitizer", "--tool", tool, sys.executable, "-c", code])
@@ -177,11 +176,11 @@ def sanitize():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shared", type=Path)
+    parser.add_argument("data", type=Path)
     parser.add_argument("--images", type=int, default=100_000)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     arguments = parser.parse_args()
-    backend, (photos, _) = load_backend(arguments.device), icoseg(arguments.shared)
+    backend, (photos, _) = load_backend(arguments.device), icoseg(arguments.data)
     sys.stdout.reconfigure(line_buffering=True)
     with tempfile.TemporaryDirectory() as scratch:
         source = link_groups(photos, Path(scratch, "source"), group_sizes(arguments.images))
@@ -191,7 +190,7 @@ if __name__ == "__main__":
         pixels, sizes = load(items, 128, CORES).pixels, np.array([len(g.items) for g in groups])
         for method in METHODS:
             stages(backend, method, pixels, sizes, *limits)
-        whole_job(arguments.shared, source, arguments.device)
-        agreement(arguments.shared, Path(scratch), arguments.device)
+        whole_job(arguments.data, source, arguments.device)
+        agreement(arguments.data / "icoseg", Path(scratch), arguments.device)
     if backend.device == "cuda":
         sanitize()

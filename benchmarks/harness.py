@@ -61,8 +61,8 @@ def timed_run(source, method, *flags, **options):
     return timed([*COSAL, "run", source, store, "--method", method, "--json", *flags], **options)
 
 
-def yardstick_rate(shared, method, groups=None):
-    script, images = shared / "yardstick/plain.py", shared / "data/icoseg/images"
+def yardstick_rate(data, method, groups=None):
+    script, images = Path(__file__).with_name("yardstick.py"), data / "icoseg/images"
     limit = ["--groups", groups] if groups else []
     output = timed([sys.executable, script, method, images, *limit], cores=1).output
     count, seconds = re.match(r"(\d+) images in ([\d.]+) s", output).groups()
@@ -80,9 +80,7 @@ def link_groups(photos, folder, sizes):
     return folder
 
 
-def icoseg(shared):
+def icoseg(data):
     """Its photos, group by group, and the sizes of its groups."""
-    groups = [
-        sorted(group.iterdir()) for group in sorted((shared / "data/icoseg/images").iterdir())
-    ]
+    groups = [sorted(group.iterdir()) for group in sorted((data / "icoseg/images").iterdir())]
     return [photo for group in groups for photo in group], [len(group) for group in groups]

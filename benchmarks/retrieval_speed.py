@@ -83,10 +83,11 @@ def dense(folder, device):
         for name, theirs, *ours in [
             ("Chi-squared of whole-image histograms", one, kernel),
             ("Eq. 12, two histograms a pair", two, dense_distances, backend, rows, columns, "chi2"),
-            ("Default distance", one, dense_distances, backend, rows, columns, None),
         ]:
             rate = 512 * len(chosen) / best_of_three(*ours)
             print(f"{name}: {rate / 1e6:,.1f} M pairs/s, {rate / theirs:.1f} x scikit-learn")
+        rate = 512 * len(chosen) / best_of_three(dense_distances, backend, rows, columns, None)
+        print(f"Default distance, a matrix product: {rate / 1e6:,.1f} M pairs/s")
     location = link_copy(folder / f"{SMALL}.zarr", folder / "scratch.zarr")
     command("distances", location, "--device", device)
     seconds, peak, _ = command("distances", location, "--dense", "--device", device)

@@ -1,4 +1,4 @@
-"""What a task costs the driver and the scheduler, and so how many GPUs one job can feed.
+"""A simulation of what a task costs the driver and the scheduler: how many GPUs they feed.
 
     python benchmarks/scale_tasks.py [--workers 256] [--tasks 400]
 
@@ -20,10 +20,9 @@ import dask
 import psutil
 from distributed import Client, Scheduler, Worker
 
-from cosal_dask.cluster.launch import head_start
+from cosal_dask.cluster.executor import Executor
 from cosal_dask.io.sources.base import Group, Item
 from cosal_dask.pipeline import compute
-from cosal_dask.pipeline import compute as computing
 from cosal_dask.pipeline.config import make_job
 from cosal_dask.pipeline.summary import Summary
 from cosal_dask.pipeline.tasks import Receipt, unpack
@@ -60,9 +59,9 @@ def serve(record, workers):
     asyncio.run(start())
 
 
-def made_up_part(task):
-    part, pieces, rows = secrets.randbits(63), [], GROUP * len(task.works)
-    for number, (label, items, _) in enumerate(map(unpack, task.works)):
+def made_up_part(spec, packed, is_suspect):
+    part, pieces, rows = secrets.randbits(63), [], GROUP * len(packed)
+    for number, (label, items, _) in enumerate(map(unpack, packed)):
         hashes = id_hashes(item.id for item in items)
         pieces.append(Piece(label, part, rows, GROUP * number, GROUP, 100 * number, hashes, []))
     return Receipt(pieces, rows, compute.TASK_SECONDS, {})
@@ -86,13 +85,13 @@ def measure(client, scheduler, store, tasks, images):
     def spent():
         return time.process_time(), sum(scheduler.cpu_times()[:2])
 
-    class Timed(computing.Computation):
+    class Timed(compute.Computation):
         def _dispatch(self, *arguments):
             before.extend(spent())
             super()._dispatch(*arguments)
 
-    with closing(computing.Workers(job, client)) as workers:
-        Timed(job, writer, summary, workers, False).run(made_up_groups(tasks * images // GROUP))
+    with closing(Executor(job.cluster, client, visible=False)) as executor:
+        Timed(job, writer, summary, executor).run(made_up_groups(tasks * images // GROUP))
     after = spent()
     writer.claim.release("finished")
     assert summary.images == tasks * images
@@ -105,7 +104,7 @@ if __name__ == "__main__":
     parser.add_argument("--tasks", type=int, default=400)
     arguments = parser.parse_args()
     compute.compute_part = made_up_part
-    computing.SIZING_IMAGES = computing.SIZING_SECONDS = 10**9  # the listing ends first
+    compute.SIZING_IMAGES = compute.SIZING_SECONDS = 10**9  # the listing ends first
     with tempfile.TemporaryDirectory() as scratch:
         record, context = f"{scratch}/scheduler.json", multiprocessing.get_context("spawn")
         servers = [
@@ -114,7 +113,7 @@ if __name__ == "__main__":
         ]
         for server in servers:
             server.start()
-        with head_start(is_local=False), Client(scheduler_file=record) as client:
+        with Client(scheduler_file=record) as client:
             client.wait_for_workers(arguments.workers)
             scheduler = psutil.Process(servers[0].pid)
             for images in (GROUP, GPU_IMAGES_PER_SECOND * compute.TASK_SECONDS):

@@ -1,9 +1,9 @@
 """The semantic method: accuracy, absent objects, sizes, precisions, speed and huge groups.
 
-    python benchmarks/semantic.py SHARED [--only PART ...] [--baseline CHECKOUT]
+    python benchmarks/semantic.py DATA [--only PART ...] [--baseline CHECKOUT]
                                   [--device cuda] [--model NAME] [--sets icoseg msrc voc]
 
-SHARED holds data/. CHECKOUT is another version of this repository, to time beside it. Linux only.
+DATA holds the sets. CHECKOUT is another version of this repository, to time beside it. Linux only.
 """
 
 import argparse
@@ -175,7 +175,7 @@ def timed_job(options, source, workers=1, **more):
 
 
 def speed(options):
-    photos, groups = icoseg(options.shared)
+    photos, groups = icoseg(options.data)
     copies = GPU_COPIES if options.device == "cuda" else 1
     source = link_groups(photos, options.scratch / "copies", groups * copies)
     cd.detect(photos[:1], model=options.model)  # prepares the model, if that is not done
@@ -195,7 +195,7 @@ def speed(options):
 
 def start(options):
     """Small jobs at their defaults, on all cores: the median of five."""
-    photos = icoseg(options.shared)[0]
+    photos = icoseg(options.data)[0]
     source = link_groups(photos, options.scratch / "ten", [10])
     search = [*COSAL, "search", source.with_suffix(".zarr"), photos[11]]
     for name, step in (
@@ -207,7 +207,7 @@ def start(options):
 
 def scale(options):
     for size in (1000, 10_000):
-        source = link_groups(icoseg(options.shared)[0], options.scratch / str(size), [size])
+        source = link_groups(icoseg(options.data)[0], options.scratch / str(size), [size])
         job = timed_job(options, source, watch_memory=True)
         rate, memory = job.summary["images_per_second"], job.peak_bytes / 1e6
         print(f"a group of {size:,}: {rate} images/s, largest process {memory:.0f} MB")
@@ -217,14 +217,14 @@ if __name__ == "__main__":
     steps = accuracy, alone, choice, absent, sizes, precision, speed, start, scale
     parts = {part.__name__: part for part in steps}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shared", type=Path)
+    parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--baseline", type=Path)
     parser.add_argument("--sets", nargs="+", default=["icoseg", "msrc", "voc"])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--model", default=Settings().model)
     options = parser.parse_args()
-    options.data = options.shared.resolve() / "data"
+    options.data = options.data.resolve()
     for name in options.only:
         with tempfile.TemporaryDirectory() as scratch:
             options.scratch = Path(scratch)

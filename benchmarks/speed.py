@@ -1,8 +1,8 @@
 """Speed and memory of the main job on a CPU, beside the yardstick. Linux only.
 
-    python benchmarks/speed.py SHARED [--only core workers memory latency]
+    python benchmarks/speed.py DATA [--only core workers memory latency]
 
-SHARED holds yardstick/plain.py and data/icoseg.
+DATA holds icoseg.
 """
 
 import argparse
@@ -19,30 +19,30 @@ import cosal_dask as cd
 COPIES = 10
 
 
-def copies_of_icoseg(shared, scratch):
-    photos, sizes = icoseg(shared)
+def copies_of_icoseg(data, scratch):
+    photos, sizes = icoseg(data)
     return link_groups(photos, scratch / "copies", sizes * COPIES), COPIES * len(photos)
 
 
-def core(shared, scratch):
-    source, count = copies_of_icoseg(shared, scratch)
-    cluster, simrank = (yardstick_rate(shared, method) for method in ("cluster", "simrank"))
+def core(data, scratch):
+    source, count = copies_of_icoseg(data, scratch)
+    cluster, simrank = (yardstick_rate(data, method) for method in ("cluster", "simrank"))
     print(f"yardstick: cluster {cluster:.1f} images/s, simrank {simrank:.1f}")
     for method, baseline in (("cluster", cluster), ("fused", 1 / (1 / cluster + 1 / simrank))):
         rate = count / timed_run(source, method, "--workers", 1, cores=1).seconds
         print(f"{method}, whole command on one core: {rate:.0f} images/s, {rate / baseline:.1f}x")
 
 
-def workers(shared, scratch):
-    source, _ = copies_of_icoseg(shared, scratch)
+def workers(data, scratch):
+    source, _ = copies_of_icoseg(data, scratch)
     for method in ("cluster", "fused"):
         runs = [timed_run(source, method, "--workers", n, cores=2).summary for n in (1, 2)]
         one, two = (run["images_per_second"] for run in runs)
         print(f"{method}, start-up apart: {one:.0f} and {two:.0f} images/s, {two / one:.2f}x")
 
 
-def memory(shared, scratch):
-    photos, _ = icoseg(shared)
+def memory(data, scratch):
+    photos, _ = icoseg(data)
     large = [scratch / f"{index}.jpg" for index in range(20)]
     for photo, target in zip(photos, large, strict=False):
         Image.open(photo).resize((4000, 3000)).save(target, quality=92)
@@ -56,8 +56,8 @@ def memory(shared, scratch):
         print(f"fused, {name}: largest process {run.peak_bytes / 1e6:.0f} MB, {rate:.0f} images/s")
 
 
-def latency(shared, scratch):
-    photos, _ = icoseg(shared)
+def latency(data, scratch):
+    photos, _ = icoseg(data)
 
     def detect_pair():
         result = cd.detect(photos[:2], "fused")
@@ -73,10 +73,10 @@ def latency(shared, scratch):
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (core, workers, memory, latency)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shared", type=Path)
+    parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     arguments = parser.parse_args()
-    cd.detect(icoseg(arguments.shared)[0][:2], "fused")  # compiles the kernels if need be
+    cd.detect(icoseg(arguments.data)[0][:2], "fused")  # compiles the kernels if need be
     for name in arguments.only:
         with tempfile.TemporaryDirectory() as scratch:
-            parts[name](arguments.shared, Path(scratch))
+            parts[name](arguments.data, Path(scratch))

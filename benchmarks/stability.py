@@ -9,13 +9,12 @@ scaling averages it out. A rotated copy is turned, and saved as a JPEG whose EXI
 import argparse
 import tempfile
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 from PIL import ExifTags, Image
 
 import cosal_dask as cd
-from cosal_dask.saliency.registry import Method
+from cosal_dask.saliency.registry import METHODS
 
 
 def rotated_copy(photo, folder):
@@ -49,7 +48,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--sets", nargs="+", default=["icoseg", "msrc", "voc", "coco"])
-    parser.add_argument("--method", choices=get_args(Method), default="fused")
+    parser.add_argument("--method", choices=METHODS, default="fused")
     arguments = parser.parse_args()
     print("| Set | Noise: mean | 5th percentile | Rotated: mean | 5th percentile |")
     print("|---|---|---|---|---|")

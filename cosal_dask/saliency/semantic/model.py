@@ -56,7 +56,7 @@ class Model:
             return [*_weight_files(self.folder), *self.folder.glob("preprocessor_config.json")]
         if network == "refiner":
             return [REFINER_FILE]
-        return [self.head_file] if self.head_file else []
+        return [self.head_file] if network == "fitted-head" and self.head_file else []
 
     def weights_of(self, network: NetworkName) -> Weights:
         """By the names that the network's module has for them."""

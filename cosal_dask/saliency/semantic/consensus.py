@@ -9,13 +9,13 @@ from cosal_dask.saliency.planes import as_patches, sigmoid, unit, weighted_mean
 from cosal_dask.saliency.semantic.groups import Groups
 
 ROUNDS = 6
-SEED_SOFTNESS = 3  # divides the per-image logits, so that a doubtful object can still be chosen
+SEED_SOFTNESS = 5  # divides the per-image logits, so that a doubtful object can still be chosen
 OWN_VOTE = 0.1  # of an image in its own consensus; it decides only where there is no other
 DROPPED = 0.7  # an object's rest is what scores under this share of the group's mean
 SAME = 0.82  # if it has this likeness to the others' rests
 REST_SHARE = 0.6  # it gets this share of the image's vote
 DISCOUNT = 3  # on the vote of a reference that looks like the image anyway
-BACKGROUND_WEIGHT = 0.4
+BACKGROUND_WEIGHT = 0.6
 USUAL_SHARE = 0.5  # an image lacks the object below this share of the group's usual likeness
 CHANCE = 0.1  # or below this likeness, which unrelated objects have
 

@@ -50,6 +50,7 @@ class Executor:
         self.is_started, self._stack = False, ExitStack()
         self._flying: dict[Future[Any], Task] = {}
         self._retries: deque[Task] = deque()
+        self._token = uuid.uuid4().hex
 
     def start(self, device: DeviceName, check: Check, demand: Demand) -> None:
         """Have workers. Those of a cluster that we did not make to measure must pass `check`."""
@@ -171,7 +172,8 @@ class Executor:
         )
 
     def _submit(self, client: "Client", task: Task) -> "Future[Any]":
-        key = f"cosal-{task.name}{'-retry' * bool(task.failures)}-{uuid.uuid4().hex}"
+        # Dask puts tasks whose keys start alike in one span, even if they are of two jobs.
+        key = f"cosal-{task.name}{'-retry' * bool(task.failures)}-{self._token}", uuid.uuid4().hex
         try:
             future: Future[Any] = client.submit(Sealed(task), key=key)
         except Exception as error:

@@ -11,7 +11,9 @@ CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
 
 def test_a_job_has_a_span_with_named_tasks_and_timed_stages(photos, store, client):
+    other_job = client.submit(int, key="cosal-cluster-0")
     run(photos, store, client)
+    other_job.release()
     name = f"cosal {store}", "run 1"
 
     # On the scheduler's own thread, which may be adding to the span.

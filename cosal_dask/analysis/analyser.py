@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from cosal_dask.distances.descriptors import describe
 from cosal_dask.errors import CosalError
 from cosal_dask.host.threads import cores
 from cosal_dask.kernels import Array, Backend, Device, DeviceName, choose_device, load_backend
-from cosal_dask.saliency.batch import Batch
+from cosal_dask.saliency.batch import Batch, Saliency
 from cosal_dask.saliency.scaling import as_bytes
 from cosal_dask.saliency.segmentation import segment
 from cosal_dask.saliency.video.foreground import Clip, follow_object
@@ -160,13 +160,18 @@ class Analyser:
         for unit, start in zip(units, batch.starts, strict=False):
             if unit.clip and self.settings.record.uses_motion:
                 follow_object(self.backend, unit.images, unit.clip, found, outlines, start)
-        cut = partial(segment, self.backend, smoothness=self.settings.smoothness)
-        masks = self.backend.in_slabs(cut, 16 * self.settings.side**2, outlines, found.maps)
+        found = found[:]  # frees any patch tokens
+        slabs = self.backend.slabs(len(outlines), 16 * self.settings.side**2)
+        parts = [self._finish(batch.images[rows], outlines[rows], found[rows]) for rows in slabs]
+        return {name: self.backend.xp.concatenate([p[name] for p in parts]) for name in parts[0]}
+
+    def _finish(self, images: Array, outlines: Array, found: Saliency) -> dict[str, Array]:
+        masks = segment(self.backend, outlines, found.maps, smoothness=self.settings.smoothness)
         if self.settings.record.empties_masks:
             masks &= (found.presence >= 0.5)[:, None, None]
         return {
             "maps": as_bytes(found.maps),
             "masks": masks.astype(np.uint8),
             "presence": found.presence,
-            **describe(self.backend, batch.images, found, masks),
+            **describe(self.backend, images, found, masks),
         }

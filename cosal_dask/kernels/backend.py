@@ -43,11 +43,15 @@ class Backend(ABC):
     def to_device(self, array: Array, dtype: DTypeLike | None = None) -> Array:
         return self.xp.ascontiguousarray(self.xp.asarray(array, dtype=dtype))
 
-    def in_slabs(self, function: Callable[..., Array], item_bytes: int, *arrays: Any) -> Array:
-        """`function(*arrays)`, on as many items at a time as keep its temporaries in bounds."""
+    def slabs(self, count: int, item_bytes: int) -> list[slice]:
+        """As many items at a time as keep their temporaries in bounds."""
         step = max(self.batch_bytes // (3 * item_bytes), 1)
-        starts = range(0, len(arrays[0]), step)
-        return self.xp.concatenate([function(*(a[i : i + step] for a in arrays)) for i in starts])
+        return [slice(start, start + step) for start in range(0, count, step)]
+
+    def in_slabs(self, function: Callable[..., Array], item_bytes: int, *arrays: Any) -> Array:
+        """`function(*arrays)`, one slab at a time."""
+        slabs = self.slabs(len(arrays[0]), item_bytes)
+        return self.xp.concatenate([function(*(a[rows] for a in arrays)) for rows in slabs])
 
     def _scratch(self, like: Array, planes: int, dtype: DTypeLike = np.float32) -> Array:
         """Working memory for each item. A CUDA kernel cannot allocate its own."""

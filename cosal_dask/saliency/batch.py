@@ -65,6 +65,10 @@ class Saliency:
     presence: Array  # (n,) float32 in [0, 1]: is the group's object in this image?
     embeddings: dict[str, Array] = field(default_factory=dict)  # learned descriptors, each (n, d)
 
+    def __getitem__(self, rows: slice) -> "Saliency":
+        embeddings = {name: values[rows] for name, values in self.embeddings.items()}
+        return Saliency(self.maps[rows], self.presence[rows], embeddings)
+
 
 @dataclass(frozen=True, kw_only=True)
 class LearnedSaliency(Saliency):

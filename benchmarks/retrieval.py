@@ -112,7 +112,7 @@ def baseline_rows(store, folder):
 def our_rows(store, folder, searches):
     ids, location = store.ids, store.files.location
     cd.update_distances(location, dense=True, metric="chi2", progress=False)
-    yield "Eq. 12 as printed", by_distance(store.dense_distances())
+    yield "The paper's distance", by_distance(store.dense_distances())
     cd.update_distances(location, len(ids), dense=True, progress=False)
     yield "Default distance", (plain := by_distance(store.dense_distances()))
 

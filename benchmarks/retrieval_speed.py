@@ -82,7 +82,7 @@ def dense(folder, device):
         one, two = (64 * 8192 / best_of_three(scikit_learn, *h) for h in ([whole], both))
         for name, theirs, *ours in [
             ("Chi-squared of whole-image histograms", one, kernel),
-            ("Eq. 12, two histograms a pair", two, dense_distances, backend, rows, columns, "chi2"),
+            ("The paper's, two histograms", two, dense_distances, backend, rows, columns, "chi2"),
         ]:
             rate = 512 * len(chosen) / best_of_three(*ours)
             print(f"{name}: {rate / 1e6:,.1f} M pairs/s, {rate / theirs:.1f} x scikit-learn")

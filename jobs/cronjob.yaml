@@ -1,7 +1,7 @@
 # kubectl apply -f jobs/cronjob.yaml, after:
 #   kubectl create secret generic cosal-s3 --from-env-file=s3.env
 #   kubectl create configmap cosal-job --from-file=jobs/s3-gpu.yaml --from-file=cluster_configs/kubernetes.yaml
-# Build both images with: --build-arg EXTRAS=s3,semantic,kubernetes
+# Build both images with: --build-arg EXTRAS=s3,kubernetes
 apiVersion: batch/v1
 kind: CronJob
 metadata: {name: cosal}

@@ -3,7 +3,6 @@
 # Paths are relative to this file, and flags override it.
 source: ../demo/photos
 store: ../demo/nightly.zarr
-method: fused
 cluster:
   kind: local  # or, in place of this block, a file: ../cluster_configs/slurm.yaml
 prune: true

@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Write docs/api.md from the signatures and docstrings of the public names."""
 
+import dataclasses
 import inspect
 import re
 from pathlib import Path
@@ -13,6 +14,8 @@ These are the public names of `import cosal_dask as cd`. They are typed, so an e
 each argument may be. The examples run in a folder that holds the `photos` and `masks` of
 `cosal demo`, and their store `out.zarr`. `scripts/write_api.py` makes this page from docstrings.
 """
+# Methods that only the package's own modules call: listing them would promise to keep them.
+INTERNAL = {"classify", "each", "over", "to_record", "used"}
 
 
 def public():
@@ -56,9 +59,20 @@ def markdown(docstring):
 def members(kind):
     for name, member in vars(kind).items():
         target = getattr(member, "fget", None) or getattr(member, "func", member)
-        if name[0] != "_" and inspect.isfunction(target) and target.__doc__:
+        if (
+            name[0] != "_"
+            and name not in INTERNAL
+            and inspect.isfunction(target)
+            and target.__doc__
+        ):
             shown = call(name, member) if inspect.isfunction(member) else name
             yield f"- `{shown}`: {' '.join(target.__doc__.split())}"
+
+
+def is_record(kind):
+    """Whether it is a class of plain fields, which its docstring does not list."""
+    own = (cd.Summary, cd.Result, cd.Model)
+    return dataclasses.is_dataclass(kind) and kind not in own
 
 
 def reference():
@@ -68,6 +82,9 @@ def reference():
         if inspect.isfunction(value):
             parts.append(f"`{call(f'cd.{name}', value)}`")
         parts.append(markdown(inspect.cleandoc(value.__doc__)))
+        if is_record(value):
+            names = (f"`{field.name}`" for field in dataclasses.fields(value))
+            parts.append(f"Its fields are {', '.join(names)}.")
         if inspect.isclass(value):
             parts.append("\n".join(members(value)))
     return "\n\n".join(filter(None, parts)) + "\n"

@@ -156,9 +156,10 @@ class Analyser:
     def on_device(self, batch: Batch, units: Sequence[_Unit] = ()) -> dict[str, Array]:
         """Every stage, with nothing copied to the host."""
         found = self._method(batch)
-        outlines = batch.images.copy() if any(unit.clip for unit in units) else batch.images
+        follows = self.settings.record.uses_motion and any(unit.clip for unit in units)
+        outlines = batch.images.copy() if follows else batch.images
         for unit, start in zip(units, batch.starts, strict=False):
-            if unit.clip and self.settings.record.uses_motion:
+            if follows and unit.clip:
                 follow_object(self.backend, unit.images, unit.clip, found, outlines, start)
         found = found[:]  # frees any patch tokens
         slabs = self.backend.slabs(len(outlines), 16 * self.settings.side**2)

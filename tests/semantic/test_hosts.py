@@ -43,7 +43,6 @@ def test_a_cpu_needs_neither_pytorch_nor_transformers():
 import sys
 sys.modules.update(dict.fromkeys(["torch", "transformers", "onnx"]))
 import cosal_dask as cd
-from cosal_dask.cluster import executor
 from cosal_dask.analysis.synthetic import disc_scenes
 images, truth = disc_scenes(2, 224)
 assert (cd.detect(images).masks == truth).mean() > 0.97

@@ -20,7 +20,7 @@ from sklearn.metrics.pairwise import additive_chi2_kernel, cosine_distances
 import cosal_dask as cd
 
 SETS = ["icoseg", "msrc", "corel", "ukbench"]
-SEARCHES = 50  # queries of each set for the rows of `search`, which takes 0.2 s each
+QUERIES = 6  # of each class, with several examples
 
 
 def flatten(images, folder):
@@ -109,26 +109,34 @@ def baseline_rows(store, folder):
     yield "+ rerank of its top 100", reranked
 
 
-def our_rows(store, folder, searches):
+def our_rows(store, is_brief):
     ids, location = store.ids, store.files.location
-    cd.update_distances(location, dense=True, metric="chi2", progress=False)
-    yield "The paper's distance", by_distance(store.dense_distances())
-    cd.update_distances(location, len(ids), dense=True, progress=False)
-    yield "Default distance", (plain := by_distance(store.dense_distances()))
+    if not is_brief:
+        cd.update_distances(location, dense=True, metric="chi2", progress=False)
+        yield "The paper's distance", by_distance(store.dense_distances())
+    for by in ("scene", "object"):
+        cd.update_distances(location, dense=True, by=by, progress=False)
+        store.refresh()
+        plain = by_distance(store.dense_distances())
+        top = {i: led_by(store, store.neighbours(id, 100), plain[i]) for i, id in enumerate(ids)}
+        yield f"By {by}, without context", plain
+        yield f"By {by}, neighbours(id, 100)", top
+    if "local_tokens" in store.arrays:
+        hits = ([(hit.id, 0) for hit in cd.search_store(store, id, 101)] for id in ids)
+        yield "With the pair step", {i: led_by(store, own, top[i]) for i, own in enumerate(hits)}
 
-    store.refresh()
-    top = {i: led_by(store, store.neighbours(id, 100), plain[i]) for i, id in enumerate(ids)}
-    yield "neighbours(id, 100), then the rest", top
-    every = {i: led_by(store, store.neighbours(id, len(ids)), []) for i, id in enumerate(ids)}
-    yield "neighbours(id, all)", every
-    if searches:
-        sample = range(searches)  # names are hashes, so these are drawn at random
-        yield f"neighbours(id, 100), {searches} queries", {i: top[i] for i in sample}
-        for metric in (None, "chi2"):
-            hits = (cd.search_store(store, folder / ids[i], 50, metric=metric) for i in sample)
-            found = [[(hit.id, hit.distance) for hit in some] for some in hits]
-            rankings = {i: led_by(store, found[i], top[i]) for i in sample}
-            yield f"search, metric {metric}, {searches} queries", rankings
+
+def example_rows(store, folder, labels):
+    """New images as queries: the first of three examples, and all three. None is its own hit."""
+    random, ids, scores = np.random.default_rng(0), store.ids, defaultdict(list)
+    for label in np.repeat(np.unique(labels), QUERIES):
+        rows = random.choice(np.flatnonzero(labels == label), 3, replace=False).tolist()
+        for count in (1, 3):
+            hits = cd.search_store(store, [folder / ids[row] for row in rows[:count]], len(ids))
+            found = (bisect_left(ids, hit.id) for hit in hits)
+            right = np.array([labels[row] == label for row in found if row not in rows])
+            scores[count].append(np.mean(np.cumsum(right)[right] / (np.flatnonzero(right) + 1)))
+    return [(f"Search with {count} examples", np.mean(own)) for count, own in scores.items()]
 
 
 def grouping_rows(store, labels):
@@ -144,9 +152,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds <set>/images/<class>/")
     parser.add_argument("--method", default="fused")
-    parser.add_argument("--sets", nargs="+", default=SETS)
+    parser.add_argument("--sets", nargs="+", default=SETS, help="names in DATA, or whole paths")
     parser.add_argument("--group-by", nargs="+", default=["none"])
-    parser.add_argument("--searches", type=int, default=SEARCHES)
+    parser.add_argument("--brief", action="store_true", help="leave out the baselines")
+    parser.add_argument("--examples", action="store_true", help="compare three examples with one")
     parser.add_argument("--workers", type=int)
     arguments = parser.parse_args()
     table = defaultdict(list)
@@ -159,22 +168,19 @@ def main():
                 options = {"group_by": group_by, "workers": arguments.workers, "progress": False}
                 cd.run(folder, location, arguments.method, **options)
                 store = cd.open_store(location)
-                for row, rankings in baseline_rows(store, folder) if is_first else ():
+                for row, rankings in (
+                    baseline_rows(store, folder) if is_first and not arguments.brief else ()
+                ):
                     table[row].append(mean_average_precision(rankings, labels))
-                for row, rankings in our_rows(store, folder, arguments.searches * is_first):
+                for row, rankings in our_rows(store, arguments.brief):
                     table[f"{row} ({group_by})"].append(mean_average_precision(rankings, labels))
+                for row, value in example_rows(store, folder, labels) if arguments.examples else ():
+                    table[row].append(value)
                 for row, share in grouping_rows(store, labels) if group_by == "similarity" else ():
                     table[row].append(share)
-    print(f"| {arguments.method} | {' | '.join(arguments.sets)} | mean | error removed |")
-    print("|---" * (len(arguments.sets) + 3) + "|")
-    errors = 1 - np.array(next(iter(table.values())))
+    print(f"| {arguments.method} | {' | '.join(arguments.sets)} | mean |")
     for row, values in table.items():
-        cells = " | ".join(f"{value:.3f}" for value in [*values, np.mean(values)])
-        # Of the mean error, and as the mean of each set's share.
-        left = 1 - np.array(values)
-        removed = f"{1 - left.sum() / errors.sum():.0%}, {1 - np.mean(left / errors):.0%}"
-        is_comparable = left.sum() < errors.sum() and "queries" not in row and "Groups" not in row
-        print(f"| {row} | {cells} | {removed if is_comparable else ''} |")
+        print(f"| {row} | {' | '.join(f'{value:.3f}' for value in [*values, np.mean(values)])} |")
 
 
 if __name__ == "__main__":

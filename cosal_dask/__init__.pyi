@@ -2,7 +2,9 @@ from . import export as export
 from .cluster.config import Cluster as Cluster
 from .detection import Result as Result
 from .detection import detect as detect
+from .detection import embed as embed
 from .detection import robust_distance as robust_distance
+from .distances.foreign import rerank_vectors as rerank_vectors
 from .errors import CosalError as CosalError
 from .errors import UsageError as UsageError
 from .evaluation.scoring import Evaluation as Evaluation

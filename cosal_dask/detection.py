@@ -1,9 +1,10 @@
 """`detect`: one group of images, in this process, with no cluster and no store."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import islice
 from typing import Any, Unpack
 
 import numpy as np
@@ -17,16 +18,18 @@ from cosal_dask.analysis.analyser import (
     within_visible,
 )
 from cosal_dask.analysis.references import (
+    CHUNK,
     content_order,
     in_chunks,
     reference_rows,
 )
+from cosal_dask.distances.descriptors import By, vectors_name
 from cosal_dask.distances.robust import Metric, measure_for, robust_distances
-from cosal_dask.distances.vectors import distance_matrix
+from cosal_dask.distances.vectors import as_floats, distance_matrix
 from cosal_dask.errors import UsageError
 from cosal_dask.host.threads import thread_map
 from cosal_dask.io.images.scaling import scale_map, scale_mask
-from cosal_dask.io.loading import as_picture
+from cosal_dask.io.loading import FileContent, as_picture
 from cosal_dask.kernels import DeviceName
 from cosal_dask.settings import Keywords, Settings, make_settings
 
@@ -95,7 +98,8 @@ def detect(
     Parameters
     ----------
     images : iterable
-        Paths, URLs, Pillow images, or grey, RGB or RGBA arrays. They are one group.
+        Paths, URLs, files' bytes, open files, Pillow images, or grey, RGB or RGBA arrays. They are
+        one group.
     method, **settings
         The method and the other fields of `Settings`.
     device : {"auto", "cpu", "cuda"}
@@ -120,19 +124,66 @@ def detect(
     """
     chosen: Settings = make_settings(method=method, **settings)
     video = video or chosen.frames
-    is_one_array = isinstance(images, np.ndarray) and images.ndim < 4 and images.shape[-1] <= 4
-    if isinstance(images, str | os.PathLike) or is_one_array:
-        raise UsageError("detect takes a list of images; for a folder, use run")
-    # Threads work behind the iterator, which may reuse its buffer for the next image.
-    held = (i if isinstance(i, str | os.PathLike) else as_picture(i) for i in images)
-    scaled = list(thread_map(partial(_scale, side=chosen.side), held))
-    if not scaled:
-        raise UsageError("detect needs at least one image")
-    squares, sizes, visible, bits = zip(*scaled, strict=True)
-    pixels = np.stack(squares)
+    pixels, sizes, visible, bits = _read_all(images, chosen.side, "detect")
     analyser = shared_analyser(chosen, device_for(chosen, device, len(pixels)))
     arrays = within_visible(_analyse(analyser, pixels, video), visible)
     return Result(pixels, list(sizes), arrays, {i: b for i, b in enumerate(bits) if b is not None})
+
+
+def embed(
+    images: Iterable[Any],
+    method: str = "semantic",
+    *,
+    by: By = "object",
+    device: DeviceName = "auto",
+    **settings: Unpack[Keywords],
+) -> NDArray[np.float32]:
+    """Describe each image alone by a vector, for a search engine of your own.
+
+    Parameters
+    ----------
+    images, method, device, **settings
+        As for `detect`.
+    by : {"object", "scene"}
+        Whether a vector describes the image's object, or the whole image.
+
+    Returns
+    -------
+    array of shape (n, d)
+        Rows of about unit length, whose squared Euclidean distance is the default distance. They
+        are in the space of `Store.vectors`, for a store of the same method, model and version.
+
+    Examples
+    --------
+    >>> cd.embed(["photos/dahlia/1.jpg", "photos/espresso/1.jpg"]).shape
+    (2, 708)
+    """
+    chosen, name = make_settings(method=method, **settings), vectors_name(by)
+    count = len(images) if isinstance(images, Sized) else None
+    analyser, found = shared_analyser(chosen, device_for(chosen, device, count)), []
+    remaining = _held(images, chosen.side, "embed")
+    while some := list(islice(remaining, CHUNK)):
+        pixels = _read_all(some, chosen.side, "embed")[0]
+        found += [arrays[name].copy() for arrays in analyser.analyse(list(pixels[:, None]))]
+    if not found:
+        raise UsageError("embed needs at least one image")
+    return as_floats(np.concatenate(found))
+
+
+def _held(images: Iterable[Any], side: int, caller: str) -> Iterator[Any]:
+    """Threads work behind the iterator, which may reuse its buffer for the next image."""
+    is_one_array = isinstance(images, np.ndarray) and images.ndim < 4 and images.shape[-1] <= 4
+    if isinstance(images, str | os.PathLike | FileContent) or is_one_array:
+        raise UsageError(f"{caller} takes a list of images; for a folder, use run")
+    return (i if isinstance(i, str | os.PathLike | bytes) else as_picture(i, side) for i in images)
+
+
+def _read_all(images: Iterable[Any], side: int, caller: str) -> tuple[Any, ...]:
+    scaled = list(thread_map(partial(_scale, side=side), _held(images, side, caller)))
+    if not scaled:
+        raise UsageError(f"{caller} needs at least one image")
+    squares, *rest = zip(*scaled, strict=True)
+    return np.stack(squares), *rest
 
 
 def _scale(image: Any, side: int) -> tuple[Any, ...]:

@@ -17,7 +17,8 @@ from torch import nn
 
 from cosal_dask.saliency.registry import SIZE_STEP as STEP
 from cosal_dask.saliency.semantic import networks
-from cosal_dask.saliency.semantic.architecture import EXPORTED, NetworkName
+from cosal_dask.saliency.semantic.architecture import EVIDENCE, EXPORTED, STATE, NetworkName
+from cosal_dask.saliency.semantic.everyday import BRIEF
 from cosal_dask.saliency.semantic.onnx_runtime import GRAPHS, graph_name
 
 
@@ -79,14 +80,17 @@ def examples(name, shape):
         return (images,), (sides,)
     if name == "refiner":
         return (images, torch.zeros(1, side, side), torch.zeros(1, side, side)), (sides,) * 3
+    grids = dict.fromkeys((1, 2), 2 * steps)
+    if name == "decoder":
+        return tuple(torch.zeros(1, grid, grid, n) for n in (STATE, EVIDENCE, BRIEF)), (grids,) * 3
     middle = torch.zeros(1, grid, grid, 3 * shape.width)
     rows = torch.zeros(1, shape.depth, shape.heads, grid * grid)
-    return (middle, rows), (dict.fromkeys((1, 2), 2 * steps), {3: "patches"})
+    return (middle, rows), (grids, {3: "patches"})
 
 
 def export(name, shape):
     network = networks.build(name, shape).eval()
-    for block in getattr(network, "blocks", ()):
+    for block in network.blocks if name == "backbone" else ():
         for key, layer in block.named_children():
             setattr(block, key, QuantisedLinear(layer, by_token=key == "contract"))
     inputs, axes = examples(name, shape)

@@ -42,15 +42,19 @@ def device_for(settings: Settings, name: DeviceName, images: int | None = None) 
     return device
 
 
-def shared_analyser(settings: Settings, device: Device, threads: int | None = None) -> "Analyser":
+def shared_analyser(
+    settings: Settings, device: Device, threads: int | None = None, is_query: bool = False
+) -> "Analyser":
     """Keeps a method's model loaded from one call, or task, to the next."""
     with _loading:
-        return _load(settings, settings.revision(), device, threads or cores())
+        return _load(settings, settings.revision(), device, threads or cores(), is_query)
 
 
-@lru_cache(maxsize=2)
-def _load(settings: Settings, revision: str, device: Device, threads: int) -> "Analyser":
-    return Analyser(settings, device, threads)
+@lru_cache(maxsize=3)
+def _load(
+    settings: Settings, revision: str, device: Device, threads: int, is_query: bool
+) -> "Analyser":
+    return Analyser(settings, device, threads, is_query=is_query)
 
 
 def within_visible(arrays: Arrays, visible: Iterable[NDArray[np.bool_] | None]) -> Arrays:
@@ -92,7 +96,10 @@ class _Unit:
 
 
 class Analyser:
-    """Runs one method on one device. It holds the method's model, so keep one per process."""
+    """Runs one method on one device. It holds the method's model, so keep one per process.
+
+    Each thread takes images of its own. For a query, which is one image, they all work on that.
+    """
 
     def __init__(
         self,
@@ -101,10 +108,11 @@ class Analyser:
         threads: int = 1,
         *,
         backend: Backend | None = None,
+        is_query: bool = False,
     ) -> None:
         self.settings = settings
         self.backend = backend or load_backend(device)
-        self._method = settings.load(self.backend, threads)
+        self.method = settings.load(self.backend, threads, is_query)
         # Threads take turns on a GPU, while the others order, copy, read or write.
         self._turn = threading.Lock() if self.backend.device == "cuda" else nullcontext()
 
@@ -155,7 +163,7 @@ class Analyser:
 
     def on_device(self, batch: Batch, units: Sequence[_Unit] = ()) -> dict[str, Array]:
         """Every stage, with nothing copied to the host."""
-        found = self._method(batch)
+        found = self.method(batch)
         follows = self.settings.record.uses_motion and any(unit.clip for unit in units)
         outlines = batch.images.copy() if follows else batch.images
         for unit, start in zip(units, batch.starts, strict=False):

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.distances.descriptors import DISTANCE_ARRAYS, REGION_ARRAYS
+from cosal_dask.distances.descriptors import REGION_ARRAYS, By, vectors_name
 from cosal_dask.distances.vectors import Descriptors, Distances, distance_matrix
 from cosal_dask.errors import UsageError
 from cosal_dask.kernels import Array, Backend, load_backend
@@ -20,11 +20,14 @@ ROUNDING = 1e-6  # what float32 leaves of the chi-squared distance between equal
 
 
 def measure_for(
-    metric: Metric | None,
+    metric: Metric | None, by: By = "object"
 ) -> tuple[tuple[str, ...], Callable[[Descriptors, Descriptors], Distances]]:
     """The stored arrays to read, and their distances: the default, or Eq. 12 on `metric`."""
+    name = vectors_name(by)
     if metric is None:
-        return DISTANCE_ARRAYS, distance_matrix
+        return (name,), partial(distance_matrix, name=name)
+    if by != "object":
+        raise UsageError("a metric compares objects and backgrounds, so it cannot go by the scene")
     base_metric(metric, load_backend("cpu"))
     return REGION_ARRAYS, partial(robust_distances, metric=metric)
 

@@ -16,7 +16,7 @@ Descriptors = Mapping[str, NDArray[Any]]
 Vectors = NDArray[np.int8]
 Distances = NDArray[np.float32]
 
-SCALE = 2.0**-17  # makes the part of a semantic distance that tokens give one less their cosine
+SCALE = 2.0**-17  # one over the square of a vector's length
 
 
 def as_rows(xp: Any, vectors: Array) -> Array:
@@ -40,6 +40,11 @@ def vector_distances(rows: Vectors, columns: Vectors) -> Distances:
     return np.asarray(as_rows(np, rows) @ as_columns(np, columns).T)
 
 
-def distance_matrix(rows: Descriptors, columns: Descriptors) -> Distances:
+def as_floats(vectors: Vectors) -> NDArray[np.float32]:
+    """Of about unit length. Their squared Euclidean distance is the default distance."""
+    return vectors * np.float32(SCALE**0.5)
+
+
+def distance_matrix(rows: Descriptors, columns: Descriptors, name: str = "vectors") -> Distances:
     """From each image of `rows` to each of `columns`: symmetric, and 0 for equal descriptors."""
-    return vector_distances(rows["vectors"], columns["vectors"])
+    return vector_distances(rows[name], columns[name])

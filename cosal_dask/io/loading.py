@@ -19,6 +19,7 @@ from cosal_dask.io.sources.base import Item, Skipped
 from cosal_dask.io.video.frames import FrameReader
 
 Location = Item | str | os.PathLike[str]
+FileContent = bytes | bytearray | memoryview
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,14 +77,15 @@ def frame_time(frame: Item) -> float | None:
 
 
 def to_working_size(image: Any, side: int) -> tuple[Pixels, Size]:
-    """A path, URL, array or Pillow image as (side, side, 3) RGB, and its own (height, width)."""
+    """Anything that `as_picture` takes, as (side, side, 3) RGB, and its own (height, width)."""
     picture = as_picture(image, side)
     return picture.rgb(side), picture.size
 
 
 def as_picture(image: Any, side: int | None = None) -> Picture:
-    """With `side`, a file is decoded only as large as that working size needs.
+    """From a path, a URL, a file's bytes, an open file, a Pillow image or an array.
 
+    With `side`, a file is decoded only as large as that working size needs.
     An array is grey, RGB or RGBA, of uint8, uint16, bool, or floats in [0, 1].
     """
     if isinstance(image, Picture):
@@ -92,6 +94,13 @@ def as_picture(image: Any, side: int | None = None) -> Picture:
         return _read_or_raise(image, side)
     if hasattr(image, "getexif"):
         return from_pillow(image)
+    if isinstance(content := image.read() if hasattr(image, "read") else image, FileContent):
+        try:
+            return decode(bytes(content), side)
+        except UndecodableError as error:
+            raise CosalError(f"{getattr(image, 'name', 'the given bytes')}: {error}") from None
+    if isinstance(content, str):
+        raise CosalError("an image file must be opened in binary mode")
     values = np.asarray(image)
     planes = values[..., None] if values.ndim == 2 else values
     if planes.ndim != 3 or planes.shape[2] not in (1, 3, 4) or not planes.size:

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from cosal_dask.kernels import Array, Backend
 
+DETAILS, DETAIL_LENGTH = 120, 200  # the size and the length of what is local to a patch
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -64,17 +66,19 @@ class Saliency:
     maps: Array  # (n, side, side) float32 in [0, 1]; the object is above one half
     presence: Array  # (n,) float32 in [0, 1]: is the group's object in this image?
     embeddings: dict[str, Array] = field(default_factory=dict)  # learned descriptors, each (n, d)
+    details: Array | None = None  # (n, p, DETAILS) int8, from a method that has embeddings
 
     def __getitem__(self, rows: slice) -> "Saliency":
         embeddings = {name: values[rows] for name, values in self.embeddings.items()}
-        return Saliency(self.maps[rows], self.presence[rows], embeddings)
+        details = None if self.details is None else self.details[rows]
+        return Saliency(self.maps[rows], self.presence[rows], embeddings, details)
 
 
 @dataclass(frozen=True, kw_only=True)
 class LearnedSaliency(Saliency):
     """In a video, motion rather than the group's consensus says which object is meant."""
 
-    patches: Array  # (n, p, d) float32 tokens of a square grid, of unit length
-    objectness: Array  # (n, s, s) float32 logits: is this any object at all?
-    # From some rows (m,) and new logits (m, s, s) to their refined maps (m, side, side).
+    looks: Array  # (n, p, d) float32 tokens of a square grid, of unit length
+    objectness: Array  # (n, p) float32 logits: is this any object at all?
+    # From some rows (m,), and how well their patches match (m, p), to new maps (m, side, side).
     redraw: Callable[[Array, Array], Array]

@@ -18,7 +18,7 @@ SIZE_STEP = 28  # two of the default model's patches
 
 @dataclass(frozen=True)
 class Method:
-    loader: str  # called with the settings, a backend and a number of threads
+    loader: str  # called with the settings, and the arguments of `MethodSettings.load`
     revision: int  # raised whenever its output changes, so that an upgrade never mixes results
     settings: tuple[str, ...] = ("texture_weight",)  # those below that bear on its results
     side: int = 128  # its working size, unless it has the setting `size`
@@ -32,7 +32,7 @@ class Method:
 METHODS = {
     "semantic": Method(
         "semantic.method:Semantic",
-        revision=2,
+        revision=3,
         settings=("model", "size"),
         side=224,
         cost=15,
@@ -41,10 +41,10 @@ METHODS = {
         empties_masks=True,
         is_exact=False,
     ),
-    "fused": Method("bottom_up:fused", revision=2, uses_motion=True),
-    "cluster": Method("bottom_up:cluster", revision=2),
-    "simrank": Method("bottom_up:simrank", 2, settings=("texture_weight", "simrank_prior")),
-    "single": Method("bottom_up:single", revision=2),
+    "fused": Method("bottom_up:fused", revision=3, uses_motion=True),
+    "cluster": Method("bottom_up:cluster", revision=3),
+    "simrank": Method("bottom_up:simrank", 3, settings=("texture_weight", "simrank_prior")),
+    "single": Method("bottom_up:single", revision=3),
 }
 
 
@@ -103,8 +103,11 @@ class MethodSettings(BaseModel):
         weights = self.record.weights and _resolve(self.record.weights)(self, device)
         return f"{self.record.revision} {weights}".strip()
 
-    def load(self, backend: "Backend", threads: int) -> "Callable[[Batch], Saliency]":
-        method: Callable[[Batch], Saliency] = _resolve(self.record.loader)(self, backend, threads)
+    def load(
+        self, backend: "Backend", threads: int, is_query: bool = False
+    ) -> "Callable[[Batch], Saliency]":
+        loader = _resolve(self.record.loader)
+        method: Callable[[Batch], Saliency] = loader(self, backend, threads, is_query)
         return method
 
 

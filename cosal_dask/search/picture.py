@@ -8,12 +8,16 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from cosal_dask.distances.descriptors import THUMBNAILS
+from cosal_dask.distances.shared import thumbnail_pixels
 from cosal_dask.errors import UsageError
 from cosal_dask.io import previews as preview
 from cosal_dask.io.images.scaling import Pixels, scale_mask
 from cosal_dask.io.loading import to_working_size
 from cosal_dask.io.outputs import kinds_of, mark_folder, write_png
+from cosal_dask.search.describe import Box, boxed, is_id
 from cosal_dask.search.query import Hit
+from cosal_dask.store import Store
 
 MOST_DRAWN = 199
 COLUMNS = 6
@@ -30,16 +34,27 @@ def check_picture_path(path: Path) -> None:
         raise UsageError(f"{path} exists, and is not a picture of hits that cosal made")
 
 
+def query_pictures(store: Store, images: Sequence[Any], box: Box | None) -> list[Any]:
+    """What to draw for each example of a query: a stored one's thumbnail stands for it."""
+    pictures = []
+    for image in images:
+        if is_id(store, image) and box is None:
+            stored = store.read_images([image], [THUMBNAILS, "sizes"])
+            image = _panel(thumbnail_pixels(stored[THUMBNAILS])[0], stored["sizes"][0])
+        pictures.append(image if box is None else boxed(store, image, box))
+    return pictures
+
+
 def draw_hits(
-    image: Any, hits: Sequence[Hit], path: str | os.PathLike[str], source: str = ""
+    images: Sequence[Any], hits: Sequence[Hit], path: str | os.PathLike[str], source: str = ""
 ) -> None:
     """Write a PNG of the query, then of each hit above what it has in common with the query.
 
     If that lies in the folder `source`, the folder is marked so that no run takes it for a photo.
     """
     check_picture_path(path := Path(path))
-    pixels, size = to_working_size(image, 2 * _CELL_WIDTH)
-    cells = [("query", "", [_panel(pixels, size)])]
+    shown = images[:COLUMNS]
+    cells = [("query", "", [_panel(*to_working_size(each, 2 * _CELL_WIDTH))]) for each in shown]
     for rank, hit in enumerate(hits[:MOST_DRAWN], 1):
         photo = _panel(hit.thumbnail, hit.size)
         inside = scale_mask(hit.mask.astype(np.uint8), (photo.shape[0], photo.shape[1]))

@@ -1,4 +1,4 @@
-"""Searching a store with a new image. Only the store is read, never its source."""
+"""Searching a store. Its source is read only for a box in a stored image."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,19 +7,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosal_dask.distances.context import POOL, context_distances
-from cosal_dask.distances.descriptors import VECTORS
+from cosal_dask.distances.descriptors import REGION_ARRAYS, THUMBNAILS, By, vectors_name
+from cosal_dask.distances.local import LOCAL_TOKENS
 from cosal_dask.distances.nearest import rows_in
-from cosal_dask.distances.pairs import PAIR_ARRAYS, pair_distances, thumbnail_pixels
-from cosal_dask.distances.robust import Metric, measure_for
-from cosal_dask.distances.vectors import Distances
+from cosal_dask.distances.robust import Metric, robust_distances
+from cosal_dask.distances.shared import SHARED_ARRAYS, shared_masks, thumbnail_pixels
+from cosal_dask.distances.vectors import Descriptors, Distances, Vectors
 from cosal_dask.errors import UsageError
-from cosal_dask.search.describe import describe_image
+from cosal_dask.search.describe import Box
+from cosal_dask.search.ranking import SHORTLIST, Ranking
+from cosal_dask.store import Store
 from cosal_dask.store.derived.catalogue import VectorRows
 from cosal_dask.store.walk import StoreLike, as_store
 
-SHORTLIST = 50
 LONGEST_SHORTLIST = 10_000
-PAIR_WEIGHT = 0.2  # more than this costs precision where the scene is the subject
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Hit:
 
     id: str
     distance: float
-    pair_distance: float  # `robust_distance` between the query and this image, as a group of two
+    pair_distance: float  # the paper's distance, that of `robust_distance`, from the query
     size: tuple[int, int]  # the image's own height and width
     thumbnail: NDArray[np.uint8] = field(repr=False, compare=False)  # RGB, squeezed to a square
     mask: NDArray[np.bool_] = field(repr=False, compare=False)  # on it, what the query shares
@@ -39,18 +40,25 @@ def search_store(
     image: Any,
     k: int = 10,
     *,
+    box: Box | None = None,
+    by: By = "object",
     shortlist: int = SHORTLIST,
     metric: Metric | None = None,
 ) -> list[Hit]:
-    """Find the stored images that are nearest to a new one.
+    """Find the stored images that are nearest to a query. Threads may call it on one store.
 
     Parameters
     ----------
     store : Store, path or URL
-    image : path, URL, array or Pillow image
+    image : a stored id, anything that `detect` takes for an image, or a list of those
+        A string that is no id is taken for a file's name. Several examples are a group, and it
+        looks for what they have in common.
     k, shortlist : int
-        How many hits to return, and how many candidates to pair with the query. Each pair's
-        `robust_distance` is added to its distance.
+        How many hits to return, and how many candidates to compare with the query in detail.
+    box : (x, y, width, height), optional
+        Look for what is in this part of the image, in pixels from its upper left corner.
+    by : {"object", "scene"}
+        Whether to compare the images' objects, or the whole images.
     metric : str or function, optional
         Order the shortlist by `robust_distance` alone, on this metric.
 
@@ -61,33 +69,43 @@ def search_store(
 
     Examples
     --------
-    >>> cd.search_store("out.zarr", "photos/dahlia/1.jpg", k=3)[0].id
+    >>> cd.search_store("out.zarr", "dahlia/1.jpg", k=3)[0].id
     'dahlia/1.jpg'
     """
     if not (k >= 1 and shortlist >= 1 and max(k, shortlist) <= LONGEST_SHORTLIST):
         raise UsageError(f"k and the shortlist must be from 1 to {LONGEST_SHORTLIST:,}")
-    measure_for(metric)
-    store, shortlist = as_store(store), max(shortlist, k)
-    query = describe_image(store, image)
+    ranking = Ranking(0, metric, by, shortlist)
 
-    def nearest(vector_rows: VectorRows) -> tuple[list[str], Distances]:
-        if not len(vector_rows):
-            return [], np.empty(0, np.float32)
-        rows = rows_in(vector_rows.nearest(query[VECTORS], max(shortlist, POOL)))
-        distances = context_distances(query[VECTORS], vector_rows.table.take(rows))
-        best = np.argsort(distances, kind="stable")[:shortlist]
-        return vector_rows.ids_of(rows[best]), distances[best]
+    def search(store: Store) -> list[Hit]:
+        if not len(store):
+            return []
+        details = [*REGION_ARRAYS, *{LOCAL_TOKENS} & store.arrays.keys()]
+        query = ranking.describe(store, image, [vectors_name(by), *details], box)
+        ids, distances = _candidates(store, ranking, query, max(shortlist, k))
+        best = np.argsort(distances, kind="stable")[:k].tolist()
+        found = store.read_images([ids[row] for row in best], [*details, *SHARED_ARRAYS, "sizes"])
+        pairs = distances[best] if metric else robust_distances(query, found)[0]
+        pictures, masks = thumbnail_pixels(found[THUMBNAILS]), shared_masks(query, found)
+        return [
+            Hit(
+                ids[row], float(distances[row]), float(pairs[i]), tuple(size), pictures[i], masks[i]
+            )
+            for i, (row, size) in enumerate(zip(best, found["sizes"].tolist(), strict=True))
+        ]
 
-    ids, distances = store.read_catalogue(nearest)
-    if not ids:
-        return []
-    stored = store.read_images(ids, [*PAIR_ARRAYS, "sizes"])
-    pairs, masks = pair_distances(query, stored, store.settings, metric or "chi2")
-    # A copy of the query stays at 0, whichever group its stored map was made in.
-    distances = pairs if metric else distances + PAIR_WEIGHT * pairs * (distances > 0)
-    best = np.argsort(distances, kind="stable")[:k]
-    pictures, sizes = thumbnail_pixels(stored["thumbnails"][best]), stored["sizes"].tolist()
-    return [
-        Hit(ids[i], float(distances[i]), float(pairs[i]), tuple(sizes[i]), picture, masks[i])
-        for i, picture in zip(best, pictures, strict=True)
-    ]
+    return as_store(store).at_one_moment(search)
+
+
+def _candidates(
+    store: Store, ranking: Ranking, query: Descriptors, count: int
+) -> tuple[list[str], Distances]:
+    own = query[vectors_name(ranking.by)]
+
+    def nearest(vector_rows: VectorRows) -> tuple[list[str], Vectors]:
+        rows = rows_in(vector_rows.nearest(own, max(count, POOL)))
+        return vector_rows.ids_of(rows), vector_rows.table.take(rows)
+
+    ids, vectors = store.read_catalogue(nearest, ranking.by)
+    if ranking.metric:
+        ids = [ids[row] for row in np.argsort(context_distances(own, vectors))[:count].tolist()]
+    return ids, ranking.distances(store, query, ids)

@@ -1,129 +1,129 @@
 """Putting another engine's candidates in the order of the robust distance."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.distances.context import context_distances
-from cosal_dask.distances.descriptors import VECTORS
-from cosal_dask.distances.nearest import NONE
+from cosal_dask.distances.descriptors import By
+from cosal_dask.distances.local import LOCAL_TOKENS
 from cosal_dask.distances.robust import Metric, measure_for
 from cosal_dask.distances.vectors import Descriptors, Distances
 from cosal_dask.errors import UsageError
-from cosal_dask.store import NotInStoreError, Store
-from cosal_dask.store.derived.catalogue import VectorRows
+from cosal_dask.search.describe import Box, describe_each, is_file, is_stored
+from cosal_dask.search.ranking import Ranking
+from cosal_dask.store import Store
 from cosal_dask.store.walk import StoreLike, as_store
-
-KEEP = 0.6
-CHANCE = 1.5  # standard errors of a correlation
-_NAMED = 20
 
 
 def rerank(
     store: StoreLike,
     query: Any,
-    candidates: Iterable[str],
+    candidates: Iterable[Any],
     *,
+    box: Box | None = None,
+    by: By = "object",
     keep: float | None = None,
     metric: Metric | None = None,
     unknown: Literal["error", "last"] = "error",
-) -> list[tuple[str, float]]:
-    """Put some stored images in the order of their distance from a query.
+) -> list[tuple[Any, float]]:
+    """Put an engine's candidates in the order of their distance from a query.
 
     Parameters
     ----------
     store : Store, path or URL
-    query : str, Path, array or Pillow image
-        A stored id, or a new image. A string that is no id is taken for a file's name.
-    candidates : iterable of str
-        Stored ids, in your own engine's order.
+    query, box, by
+        As for `search_store`.
+    candidates : iterable
+        Stored ids or new images, in your own engine's order; or pairs of each and its score. Pairs
+        that are not sorted by their scores, either way, are taken highest score first.
     keep : float, optional
         The weight of that order: at 0 none, at 1 about that of the distance. By default it is 0.6
         if the two agree beyond chance, and else 0.
     metric : str or function, optional
         Use `robust_distance` on this metric instead of the default distance.
     unknown : {"error", "last"}
-        Whether ids that the store lacks are named in an error, or put last at an infinite distance.
+        What becomes of a string that is no stored id. With "error" it must name a local image.
+        With "last" it is put last, at an infinite distance.
 
     Returns
     -------
-    list of (str, float)
-        Ids and distances, nearest first.
+    list of (str, Path or int, float)
+        Candidates and distances, nearest first. An image that has no name is given by its
+        position among the candidates.
 
     Examples
     --------
     >>> cd.rerank("out.zarr", "dahlia/1.jpg", ["espresso/1.jpg", "dahlia/2.jpg"])[0][0]
     'dahlia/2.jpg'
     """
-    ids = list(candidates)
-    if isinstance(candidates, str) or not all(isinstance(id, str) for id in ids):
-        raise UsageError("the candidates must be a list of ids, each a string")
     if unknown not in ("error", "last"):
         raise UsageError(f"unknown must be 'error' or 'last', not {unknown!r}")
-    check_options(keep, metric)
-    store, ids = as_store(store), list(dict.fromkeys(ids))
-    if isinstance(query, str) and (is_stored(store, [query])[0] or not _is_file(query)):
-        described = descriptors_of(store, [query], metric)
-    else:
-        from cosal_dask.search.describe import describe_image
+    ranking, (named, ranks) = Ranking(keep, metric, by), _ranked(candidates)
+    keys, images = list(named), list(named.values())
 
-        described = describe_image(store, query)
-    known = is_stored(store, ids) if unknown == "last" else np.ones(len(ids), bool)
-    distances = np.full(len(ids), np.inf, np.float32)
-    stored = [id for id, is_known in zip(ids, known, strict=True) if is_known]
-    distances[known] = distances_from(store, described, stored, keep, metric)
-    return [(ids[i], float(distances[i])) for i in np.argsort(distances, kind="stable")]
+    def measure(store: Store) -> Distances:
+        own = ranking.describe(store, query, ranking.arrays(store), box)
+        texts = [row for row, image in enumerate(images) if isinstance(image, str)]
+        is_known = is_stored(store, [images[row] for row in texts], by)
+        lacking = {row for row, known in zip(texts, is_known, strict=True) if not known}
+        # Never a URL: an engine's stale id must not make a server send requests.
+        aside = lacking if unknown == "last" else {row for row in lacking if is_file(images[row])}
+        ids = [row for row in texts if row not in aside]
+        new = sorted(set(range(len(images))) - set(texts if unknown == "last" else ids))
+        distances = np.full(len(images), np.inf, np.float32)
+        if rows := ids + new:
+            parts = [images[row] for row in ids], [images[row] for row in new]
+            distances[rows] = ranking.with_order(
+                _distances(store, ranking, own, *parts), ranks[rows]
+            )
+        return distances
 
-
-def check_options(keep: float | None, metric: Metric | None) -> None:
-    measure_for(metric)
-    if keep is not None and not 0 <= keep <= 1000:
-        raise UsageError(f"keep must be from 0 to 1000, not {keep}")
-
-
-def is_stored(store: Store, ids: Sequence[str]) -> Any:
-    return store.read_catalogue(lambda vector_rows: vector_rows.rows_of(ids) != NONE)
-
-
-def descriptors_of(store: Store, ids: Sequence[str], metric: Metric | None) -> Descriptors:
-    def read(vector_rows: VectorRows) -> Descriptors | None:
-        rows = vector_rows.rows_of(ids)
-        if lacking := [repr(ids[i]) for i in np.flatnonzero(rows == NONE).tolist()]:
-            more = f" and {len(lacking) - _NAMED:,} more" if len(lacking) > _NAMED else ""
-            names = ", ".join(lacking[:_NAMED])
-            raise NotInStoreError(f"{store.files.name} has no image {names}{more}")
-        return None if metric else {VECTORS: vector_rows.table.take(rows)}
-
-    return store.read_catalogue(read) or store.read_images(ids, measure_for(metric)[0])
+    distances = as_store(store).at_one_moment(measure)
+    return [(keys[row], float(distances[row])) for row in np.argsort(distances, kind="stable")]
 
 
-def distances_from(
-    store: Store, query: Descriptors, ids: Sequence[str], keep: float | None, metric: Metric | None
+def _ranked(candidates: Iterable[Any]) -> tuple[dict[Any, Any], NDArray[np.intp]]:
+    """Each candidate once, under the key by which it is returned, and its rank in the engine."""
+    if isinstance(candidates, str | bytes | os.PathLike):
+        raise UsageError("the candidates must be a list of ids or images")
+    given = list(candidates.items() if isinstance(candidates, Mapping) else candidates)
+    is_pair = [
+        isinstance(c, tuple | list) and len(c) == 2 and isinstance(c[1], Real) for c in given
+    ]
+    if any(is_pair) and not all(is_pair):
+        raise UsageError("either every candidate comes with a score, or none does")
+    found: dict[Any, tuple[Any, float]] = {}
+    for position, candidate in enumerate(given):
+        image, score = candidate if is_pair[0] else (candidate, -position)
+        if image is None or isinstance(image, Real):
+            raise UsageError(f"the candidates must be a list of ids or images, not of {image!r}")
+        found.setdefault(
+            image if isinstance(image, str | os.PathLike) else position, (image, score)
+        )
+    scores = np.array([score for _, score in found.values()], float)
+    if np.isnan(scores).any():
+        raise UsageError("a candidate's score is NaN")
+    costs = scores if (scores[1:] >= scores[:-1]).all() else -scores
+    return {key: image for key, (image, _) in found.items()}, np.sort(costs).searchsorted(costs)
+
+
+def _distances(
+    store: Store, ranking: Ranking, query: Descriptors, ids: list[str], images: list[Any]
 ) -> Distances:
-    if not ids:
-        return np.empty(0, np.float32)
-    candidates = descriptors_of(store, ids, metric)
-    if metric is None:
-        distances = context_distances(query[VECTORS], candidates[VECTORS])
-    else:
-        distances = measure_for(metric)[1](query, candidates)[0]
-    places = np.log1p(np.arange(len(ids))) / max(np.log(len(ids)), 1)
-    if keep is None:
-        keep = 0 if metric else KEEP * _agreement(distances, places)
-    # A copy of the query stays first.
-    return np.asarray(distances + keep * places * (distances > 0), np.float32)
+    """To the stored candidates, then to the new ones."""
+    names, kept = measure_for(ranking.metric, ranking.by)[0], ranking.arrays(store)
+    found = [ranking.read(store, ids, names)] if ids else []
+    new = [{name: rows[name].copy() for name in kept} for rows in describe_each(store, images)]
 
+    def tokens_of(rows: list[int]) -> Any:
+        wanted = [ids[row] for row in rows if row < len(ids)]
+        stored = iter(store.read_images(wanted, [LOCAL_TOKENS])[LOCAL_TOKENS] if wanted else ())
+        each = (next(stored) if r < len(ids) else new[r - len(ids)][LOCAL_TOKENS][0] for r in rows)
+        return np.stack(list(each))
 
-def _agreement(distances: Distances, places: NDArray[np.float64]) -> float:
-    """1 if the given order knows something, as a good engine's does; 0 if it may be arbitrary."""
-    if not np.ptp(distances):
-        return 0
-    significance = np.corrcoef(distances, places)[0, 1] * np.sqrt(len(places))
-    return float(np.clip(significance - CHANCE, 0, 1))
-
-
-def _is_file(name: str) -> bool:
-    return "://" in name or os.path.isfile(name)  # noqa: PTH113 (Path raises for a long name)
+    candidates = {name: np.concatenate([rows[name] for rows in found + new]) for name in names}
+    return ranking.unordered(store, query, candidates, tokens_of)

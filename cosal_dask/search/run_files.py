@@ -15,13 +15,15 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from cosal_dask.distances.robust import Metric, measure_for
+from cosal_dask.distances.descriptors import By
+from cosal_dask.distances.robust import Metric
 from cosal_dask.distances.vectors import Descriptors, Distances
 from cosal_dask.errors import CosalError, UsageError
 from cosal_dask.io.outputs import check_replaceable
 from cosal_dask.io.sources.base import Item, Skipped
 from cosal_dask.io.sources.choice import open_source
-from cosal_dask.search.reranking import check_options, descriptors_of, distances_from, is_stored
+from cosal_dask.search.describe import describe_items, is_stored
+from cosal_dask.search.ranking import Ranking
 from cosal_dask.search.trec import TAG, Run, read_run, write_run
 from cosal_dask.store import Store
 from cosal_dask.store.walk import StoreLike, as_store
@@ -48,6 +50,7 @@ def rerank_run(
     *,
     keep: float | None = None,
     metric: Metric | None = None,
+    by: By = "object",
     progress: Callable[[int, int], object] | None = None,
 ) -> Reranked:
     """`rerank` each query of a run file in TREC's format.
@@ -59,7 +62,7 @@ def rerank_run(
         The run to read, and the one to write. Only an earlier output of ours is replaced.
     queries : path, optional
         A folder or manifest of queries that are not in the store.
-    keep, metric
+    keep, metric, by
         As for `rerank`.
     progress : function, optional
         Called with how many queries are done, and how many there are.
@@ -75,7 +78,7 @@ def rerank_run(
     >>> cd.rerank_run("out.zarr", "engine.run", "better.run").queries
     1
     """
-    check_options(keep, metric)
+    ranking = Ranking(keep, metric, by)
     run_file, output = Path(run_file), Path(output)
     if output.is_dir() or not output.parent.is_dir():
         raise UsageError(f"cannot write {output}: it must name a file in a folder that exists")
@@ -85,7 +88,7 @@ def rerank_run(
     check_replaceable(output, "run file", _is_our_run)
     store, done = as_store(store), Reranked()
     mentioned = list(dict.fromkeys(chain.from_iterable(run.values())))
-    ids = _resolve(mentioned, lambda names: is_stored(store, names))
+    ids = _resolve(mentioned, lambda names: is_stored(store, names, ranking.by))
     done.unknown_images = [name for name in mentioned if name not in ids]
     if not ids:
         example = f"; its ids are like {store.read(store.groups[0], ['ids'], slice(1))['ids'][0]}"
@@ -93,7 +96,7 @@ def rerank_run(
             f"{store.files.name} has none of the images in {run_file}, "
             f"such as {mentioned[0]}{example if len(store) else ''}"
         )
-    describe = _describer(store, run, queries, metric, done)
+    describe = _describer(store, run, queries, ranking, done)
 
     def rankings() -> Iterator[tuple[str, Sequence[str], Distances]]:
         for number, (query, names) in enumerate(run.items(), 1):
@@ -101,7 +104,7 @@ def rerank_run(
             if query not in done.unknown_queries:
                 known = [i for i, name in enumerate(names) if name in ids]
                 stored = [ids[names[i]] for i in known]
-                distances[known] = distances_from(store, describe(query), stored, keep, metric)
+                distances[known] = ranking.distances(store, describe(query), stored)
                 done.queries += 1
             order = np.argsort(distances, kind="stable")
             yield query, [names[i] for i in order.tolist()], distances[order]
@@ -123,27 +126,27 @@ def _is_our_run(file: IO[bytes]) -> bool:
 
 
 def _describer(
-    store: Store, run: Run, source: PathLike | None, metric: Metric | None, done: Reranked
+    store: Store, run: Run, source: PathLike | None, ranking: Ranking, done: Reranked
 ) -> Callable[[str], Descriptors]:
     """A query's descriptors: from `source` if it is there, or else from the store."""
     new: dict[str, Descriptors] = {}
     items = _query_items(source, run) if source else {}
     if items:
-        from cosal_dask.search.describe import describe_items
-
-        names = measure_for(metric)[0]
+        names = ranking.arrays(store)
         for id, found in describe_items(store, list(dict.fromkeys(items.values()))):
             if isinstance(found, Skipped):
                 done.unknown_queries |= {q: found.cause for q in items if items[q].id == id}
             else:
                 new[id] = {name: found[name] for name in names}
-    stored = _resolve([q for q in run if q not in items], lambda names: is_stored(store, names))
+    stored = _resolve(
+        [q for q in run if q not in items], lambda names: is_stored(store, names, ranking.by)
+    )
     cause = f"in neither the store nor {source}" if source else "not in the store (see --queries)"
     done.unknown_queries |= {q: cause for q in run if q not in items and q not in stored}
     if len(done.unknown_queries) == len(run):
         query, cause = next(iter(done.unknown_queries.items()))
         raise CosalError(f"none of the {len(run):,} queries can be used; {query}: {cause}")
-    return lambda q: new[items[q].id] if q in items else descriptors_of(store, [stored[q]], metric)
+    return lambda q: new[items[q].id] if q in items else ranking.read(store, [stored[q]])
 
 
 def _query_items(source: PathLike, queries: Iterable[str]) -> dict[str, Item]:

@@ -12,6 +12,7 @@ import numpy as np
 from cosal_dask.cluster.config import Cluster, Demand
 from cosal_dask.cluster.executor import Executor
 from cosal_dask.distances.context import POOL
+from cosal_dask.distances.descriptors import By
 from cosal_dask.distances.nearest import Flags, Offers, Rows
 from cosal_dask.distances.robust import Metric, measure_for
 from cosal_dask.distances.shortlist import Shortlister
@@ -52,6 +53,7 @@ class DistancesSummary:
     store: str
     images: int = 0
     top_k: int = 0
+    by: By = "object"
     neighbours: Literal["unchanged", "updated", "computed"] = "unchanged"
     added: int = 0  # a changed image counts as removed and added
     removed: int = 0
@@ -61,7 +63,8 @@ class DistancesSummary:
     seconds: float = 0
 
     def __str__(self) -> str:
-        line = f"{self.store}: top {self.top_k} of {self.images:,} images {self.neighbours}"
+        images = f"{self.images:,} images" + " by scene" * (self.by == "scene")
+        line = f"{self.store}: top {self.top_k} of {images} {self.neighbours}"
         if self.neighbours == "updated":
             line += f" ({self.added:,} added, {self.removed:,} removed)"
         if self.recall is not None:
@@ -76,6 +79,7 @@ def update_distances(
     dense: bool = False,
     metric: Metric | None = None,
     *,
+    by: By = "object",
     device: DeviceName = "auto",
     cluster: Cluster | None = None,
     client: "Client | None" = None,
@@ -92,6 +96,8 @@ def update_distances(
     dense, metric : bool, optional str or function
         Also write the matrix of all pairs: of the default distance or, given a `metric`, of
         `robust_distance` on that metric.
+    by : {"object", "scene"}
+        Whether the default distance goes by each image's object, or by the whole image.
     device, cluster, client
         Where it runs. By default that is this machine.
     rebuild, progress : bool
@@ -108,7 +114,7 @@ def update_distances(
     """
     with closing(Executor(cluster or Cluster(), client, progress)) as executor:
         wanted = executor.cluster.device_for(device)
-        return update_on(executor, wanted, store, top_k, dense, metric, rebuild)
+        return update_on(executor, wanted, store, top_k, dense, metric, rebuild, by)
 
 
 def update_on(
@@ -119,13 +125,14 @@ def update_on(
     dense: bool = False,
     metric: Metric | None = None,
     rebuild: bool = False,
+    by: By = "object",
 ) -> DistancesSummary:
     began = time.monotonic()
     if top_k < 1:
         raise UsageError(f"the number of neighbours must be at least 1, not {top_k}")
     if metric is not None and not dense:
         raise UsageError("a metric applies to the dense matrix only: add --dense")
-    measure_for(metric)
+    measure_for(metric, by)
     catalogue = open_store(store).catalogue
     files, index = catalogue.files, catalogue.index
     if not (images := index.images):
@@ -134,13 +141,13 @@ def update_on(
         raise UsageError(f"at most {MOST_NEIGHBOURS:,} neighbours can be kept, not {top_k:,}")
     if dense:
         dense_format.check_size(files, index)
-    summary = DistancesSummary(files.name, top_k=max(top_k, POOL))
+    summary = DistancesSummary(files.name, top_k=max(top_k, POOL), by=by)
     if executor.is_local and device != "auto":
         choose_device(device)
     update = partial(_Update, index, executor, device, summary)
     try:
         old, record = SavedLists.published(files), None
-        if not rebuild and old.record.get("top_k") == summary.top_k:
+        if not rebuild and (old.record.get("top_k"), old.by) == (summary.top_k, by):
             # What was saved may be damaged. If it is the parts that are, the next attempt says so.
             with suppress(DamagedError):
                 record = update(old).lists()
@@ -187,12 +194,14 @@ class _Update:
             segments = list(old.record.get("segments", []))
             if portions := in_segments(pieces):
                 folder = drafts.enter_context(self._derived.draft("vectors"))
-                named = [(self._files.location, f"{folder}/{n}", p) for n, p in enumerate(portions)]
-                self._executor.map(tasks.collect_vectors, named)
-                segments += [name for _, name, _ in named]
+                named = {f"{folder}/{n}": portion for n, portion in enumerate(portions)}
+                work = [(self._files.location, *each, summary.by) for each in named.items()]
+                self._executor.map(tasks.collect_vectors, work)
+                segments += named
             record = {
                 "version": results_version(index),
                 "top_k": summary.top_k,
+                "by": summary.by,
                 "lists": lists,
                 "segments": segments,
                 "folders": sorted({lists, *(name.rpartition("/")[0] for name in segments)}),
@@ -269,7 +278,7 @@ class _Update:
         files, summary, derived = self._files, self._summary, DerivedFolder(self._files, DENSE)
         name = "custom" if callable(metric) else metric
         wanted, summary.dense = (
-            {"version": results_version(self._index), "metric": name},
+            {"version": results_version(self._index), "metric": name, "by": summary.by},
             "unchanged",
         )
         if not (rebuild or callable(metric)) and wanted.items() <= derived.record().items():
@@ -277,7 +286,7 @@ class _Update:
         slowness = {None: 1, "chi2": 3, "custom": 500}.get(name, 25)
         self._expect(summary.images**2 * _PAIR_SECONDS * slowness)
         with derived.draft("matrix") as folder:
-            draft = dense_format.DenseDraft(folder, measure_for(metric)[0])
+            draft = dense_format.DenseDraft(folder, measure_for(metric, summary.by)[0])
             starts = range(0, draft.create(files, self._index), dense_format.BLOCK_ROWS)
             plan = files.location, draft, metric, self._executor.device
             self._executor.map(tasks.dense_block, [(*plan, start) for start in starts])

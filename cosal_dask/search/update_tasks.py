@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from cosal_dask.distances import nearest
-from cosal_dask.distances.descriptors import VECTORS
+from cosal_dask.distances.descriptors import SCENE_VECTORS, VECTORS, By
 from cosal_dask.distances.nearest import EMPTY, Keys, Offers, Rows, distances_in, rows_in
 from cosal_dask.distances.robust import Metric, robust_distances
 from cosal_dask.distances.vectors import Distances
@@ -131,9 +131,9 @@ def check_store(location: str, device: DeviceName) -> Device:
     return choose_device(device)
 
 
-def collect_vectors(location: str, folder: str, pieces: Pieces) -> None:
+def collect_vectors(location: str, folder: str, pieces: Pieces, by: By) -> None:
     files = Files(location)
-    Segment.of(files, pieces).save(files, folder)
+    Segment.of(files, pieces, by).save(files, folder)
 
 
 def find_offers(plan: ListPlan, rows: Rows) -> Offers:
@@ -160,8 +160,9 @@ def dense_distances(
 ) -> Distances:
     if metric is not None:
         return robust_distances(rows, columns, metric, backend)
-    table = nearest.VectorTable([columns[VECTORS]])
-    block = np.empty((len(rows[VECTORS]), len(table)), np.float32)
-    for span, tile in nearest.distance_tiles(backend, table, rows[VECTORS]):
+    name = VECTORS if VECTORS in columns else SCENE_VECTORS
+    table = nearest.VectorTable([columns[name]])
+    block = np.empty((len(rows[name]), len(table)), np.float32)
+    for span, tile in nearest.distance_tiles(backend, table, rows[name]):
         block[:, span] = backend.to_host(tile)
     return block

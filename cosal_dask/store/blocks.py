@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from cosal_dask.errors import CosalError
 from cosal_dask.store.files import Files
 from cosal_dask.store.index import Index
-from cosal_dask.store.parts import DISTANCES, Arrays, open_part
+from cosal_dask.store.parts import DISTANCES, SCENE_VECTORS, Arrays, open_part
 from cosal_dask.store.zarr.shards import StoredArray, StoredGroup
 
 
@@ -36,6 +36,14 @@ def image_arrays(part: StoredGroup) -> dict[str, StoredArray]:
     return {name: array for name, array in part.arrays.items() if name != DISTANCES}
 
 
+def _lacking(name: str, arrays: Iterable[str]) -> CosalError:
+    if name == SCENE_VECTORS:
+        return CosalError(
+            "the store is too old to go by the scene: `cosal run` brings it up to date"
+        )
+    return CosalError(f"the store has no array {name!r}; it has {', '.join(arrays)}")
+
+
 def gather(
     opener: Callable[[int], StoredGroup],
     parts: NDArray[np.int64],
@@ -49,7 +57,7 @@ def gather(
         arrays = image_arrays(opener(int(parts[positions[0]])))
         for name in arrays if names is None else names:
             if name not in arrays:
-                raise CosalError(f"the store has no array {name!r}; it has {', '.join(arrays)}")
+                raise _lacking(name, arrays)
             values = arrays[name].take(rows[positions])
             if len(positions) == len(rows):
                 found[name] = values

@@ -21,6 +21,7 @@ Arrays = dict[str, NDArray[Any]]
 
 PARTS = "parts"
 DISTANCES = "distances"
+SCENE_VECTORS = "scene_vectors"  # which the first release did not write
 DENSE_LIMIT = 2048  # a larger group is stored in pieces, without its distance matrix
 NO_DISTANCES = -1
 

@@ -1,6 +1,7 @@
 """Reading a store."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, lru_cache, partial, wraps
 from itertools import chain
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.errors import CosalError
+from cosal_dask.errors import CosalError, UsageError
 from cosal_dask.io.sources.base import Skipped
 from cosal_dask.settings import Settings
 from cosal_dask.store.blocks import (
@@ -30,6 +31,7 @@ from cosal_dask.store.zarr.metadata import DamagedError, Json
 if TYPE_CHECKING:
     import xarray
 
+    from cosal_dask.distances.descriptors import By
     from cosal_dask.distances.robust import Metric
     from cosal_dask.store.derived.catalogue import Catalogue, VectorRows
 
@@ -49,6 +51,8 @@ class _View:
         self.index = self.log.index(self.recipe.key)
         self.part = lru_cache(256)(partial(open_part, files))
         self.ids_in = lru_cache(1024)(self._ids_in)
+        self._opening = threading.Lock()
+        self._catalogue: Catalogue | None = None
 
     def _ids_in(self, number: int) -> list[str]:
         row = self.index.rows[number]
@@ -80,11 +84,19 @@ class _View:
                 totals[group] = (totals.get(group, 0) + value) % 2**63
         return totals
 
-    @cached_property
+    @property
     def catalogue(self) -> "Catalogue":
         from cosal_dask.store.derived.catalogue import Catalogue
 
-        return Catalogue(self.files, self.index)
+        with self._opening:
+            self._catalogue = self._catalogue or Catalogue(self.files, self.index)
+            return self._catalogue
+
+    @cached_property
+    def arrays(self) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]]:
+        parts = self.index.rows["part"][self.index.rows["images"] > 0]
+        arrays = image_arrays(self.part(int(parts[0]))) if len(parts) else {}
+        return {name: (array.shape[1:], array.dtype) for name, array in arrays.items()}
 
     @cached_property
     def group_sizes(self) -> dict[str, int]:
@@ -166,6 +178,11 @@ class Store:
     def source(self) -> str:
         """Where the last run found the images."""
         return str(self._view.log.header["source"])
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """Which of the source's columns the last run was told to take for which role."""
+        return dict(self._view.log.header.get("columns", {}))
 
     @property
     @_following
@@ -291,13 +308,34 @@ class Store:
         return self._view.catalogue
 
     @_following
-    def read_catalogue(self, reading: Callable[["VectorRows"], T]) -> T:
-        return self._view.catalogue.read(reading)
+    def at_one_moment(self, reading: Callable[["Store"], T]) -> T:
+        """`reading(store)`, begun anew if a run frees what it reads. All its reads then agree."""
+        return reading(_Moment(self))
 
     @_following
-    def neighbours(self, id: str, k: int = 10, *, context: bool = True) -> list[tuple[str, float]]:
-        """The `k` nearest images and their distances, nearest first, of the present results."""
-        return self._view.catalogue.neighbours(id, k, context)
+    def read_catalogue(self, reading: Callable[["VectorRows"], T], by: "By | None" = "object") -> T:
+        return self._view.catalogue.read(reading, by)
+
+    def vectors(
+        self, ids: Sequence[str] | None = None, *, by: "By" = "object"
+    ) -> NDArray[np.float32]:
+        """A row for each of `ids`, or of all `self.ids`, in the space of `embed`."""
+        from cosal_dask.distances.vectors import as_floats
+
+        if isinstance(ids, str):
+            raise UsageError(f"ids must be a list, such as [{ids!r}]")
+        wanted = self.ids if ids is None else list(ids)
+        return as_floats(self.read_catalogue(lambda rows: rows.vectors_of(wanted), by))
+
+    @_following
+    def neighbours(
+        self, id: str, k: int = 10, *, context: bool = True, by: "By | None" = None
+    ) -> list[tuple[str, float]]:
+        """The `k` nearest images and their distances, nearest first, of the present results.
+
+        By default they go by what `cosal distances` last went by, or else by the object.
+        """
+        return self._view.catalogue.neighbours(id, k, context, by)
 
     def dense_distances(self, rows: slice = slice(None)) -> NDArray[np.float32]:
         """Rows of the matrix that `cosal distances --dense` wrote, in the order of `ids`."""
@@ -309,10 +347,7 @@ class Store:
     @_following
     def arrays(self) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]]:
         """The shape and type, for one image, of each stored array."""
-        rows = self._view.index.rows
-        parts = rows["part"][rows["images"] > 0]
-        arrays = image_arrays(self._view.part(int(parts[0]))) if len(parts) else {}
-        return {name: (array.shape[1:], array.dtype) for name, array in arrays.items()}
+        return self._view.arrays
 
     def blocks(self, groups: Iterable[str] | None = None) -> list[Block]:
         """All images, or those of some groups, in the portions that are fastest to read."""
@@ -352,6 +387,16 @@ class Store:
         found = self.read_images([id], [name, "sizes"], self._only(id, group))
         height, width = found["sizes"][0].tolist()
         return found[name][0], (height, width)
+
+
+class _Moment(Store):
+    """A store that never moves on."""
+
+    def __init__(self, store: Store) -> None:
+        self.files, self._view = store.files, store._view
+
+    def refresh(self) -> None:
+        pass
 
 
 def open_store(location: str | os.PathLike[str]) -> Store:

@@ -232,5 +232,7 @@ def test_refusals(made, monkeypatch, capsys):
         assert message in capsys.readouterr().err
     assert not (made.location / "derived").exists()
     monkeypatch.setattr(catalogue, "MOST_UNSAVED", 29)
-    with pytest.raises(cd.CosalError, match="30 images that `cosal distances` has not seen"):
+    with pytest.raises(
+        cd.CosalError, match="30 images that `cosal distances --by object` has not seen"
+    ):
         cd.open_store(location).neighbours("g000/00", 1)

@@ -60,7 +60,7 @@ def test_the_command_and_its_picture(photo_store, scenes, tmp_path, capsys):
 def test_a_picture_inside_the_source_is_no_input(photo_store, scenes, tmp_path):
     image = scenes["red"][0][5]
     Image.fromarray(image).save(tmp_path / "a.png")
-    draw_hits(image, cd.search_store(photo_store, image, 1), tmp_path / "hits.png", str(tmp_path))
+    draw_hits([image], cd.search_store(photo_store, image, 1), tmp_path / "hits.png", str(tmp_path))
     assert [item.id for group in open_source(tmp_path).groups() for item in group.items] == [
         "a.png"
     ]

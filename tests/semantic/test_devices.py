@@ -44,14 +44,18 @@ def test_eight_bits_agree_with_float32(analyser, exact, scenes):
         assert_agree(found, expected)
 
 
-@pytest.mark.parametrize("name", ["fitted-head", "attention-head", "refiner"])
+@pytest.mark.parametrize("name", ["fitted-head", "attention-head", "decoder", "refiner"])
 def test_the_small_graphs_are_their_networks(analyser, exact, scenes, name):
     image = scenes["badge"][0][:1]
-    inputs = exact._method.backbone(image)[2:]
+    inputs = exact.method.backbone(image)[2:]
     if name == "refiner":
         inputs = image, *np.random.default_rng(0).normal(size=(2, 1, 224, 224)).astype(np.float32)
-    found, expected = (a._method.runtime.load(name)(*inputs)[0] for a in (analyser, exact))
-    np.testing.assert_allclose(found, expected, atol=2e-3)
+    if name == "decoder":
+        random = np.random.default_rng(0)
+        inputs = [random.normal(0, 0.1, (1, 16, 16, n)).astype(np.float32) for n in (96, 5, 128)]
+    found, expected = (a.method.runtime.load(name)(*inputs) for a in (analyser, exact))
+    for pair in zip(found, expected, strict=True):
+        np.testing.assert_allclose(*pair, atol=2e-3)
 
 
 def test_half_precision_on_many_images_agrees_with_float32_on_each(exact, scenes):
@@ -60,7 +64,7 @@ def test_half_precision_on_many_images_agrees_with_float32_on_each(exact, scenes
     backbone = torch_runtime.load_module(open_model(DEFAULT_MODEL), "backbone").half()
     together = backbone(images)
     for row, image in enumerate(images.numpy()):
-        token, patches, *_ = exact._method.backbone(image[None])
+        token, patches, *_ = exact.method.backbone(image[None])
         assert token[0] @ together.token[row].numpy() > 0.99
         assert (patches[0] * together.patches[row].numpy()).sum(1).mean() > 0.98
 
@@ -68,9 +72,9 @@ def test_half_precision_on_many_images_agrees_with_float32_on_each(exact, scenes
 def test_the_networks_read_no_value_on_the_host_and_calls_do_not_grow_with_the_batch():
     """Tensors on PyTorch's meta device have no values, and refuse to mix with the host's."""
     model, calls = open_model(DEFAULT_MODEL), []
-    backbone, head, refiner = (
+    backbone, head, decoder, refiner = (
         torch_runtime.load_module(model, name).to("meta", torch.float16)
-        for name in ("backbone", "fitted-head", "refiner")
+        for name in ("backbone", "fitted-head", "decoder", "refiner")
     )
 
     class Counting(torch.overrides.TorchFunctionMode):
@@ -84,7 +88,9 @@ def test_the_networks_read_no_value_on_the_host_and_calls_do_not_grow_with_the_b
         calls.append(0)
         with Counting(), torch.no_grad():
             tokens = backbone(images)
-            found = tokens.patches, head(*tokens[2:]), refiner(images, planes, planes)
+            objectness, state = head(*tokens[2:])
+            coarse = decoder(state, state[..., :5].float(), state.float())
+            found = tokens.patches, objectness, refiner(images, planes, planes), coarse
         assert found[2].shape == images.shape[:3]
         assert {tensor.dtype for tensor in found} == {torch.float32}
     assert calls[0] == calls[1]
@@ -92,7 +98,7 @@ def test_the_networks_read_no_value_on_the_host_and_calls_do_not_grow_with_the_b
 
 def test_the_layers_between_the_networks_run_on_arrays_like_cupys(analyser, scenes, monkeypatch):
     def load(name):
-        network = analyser._method.runtime.load(name)
+        network = analyser.method.runtime.load(name)
 
         def each_alone(*arrays):
             rows = zip(*(array[:, None] for array in strict.unwrap(arrays)), strict=True)
@@ -104,27 +110,28 @@ def test_the_layers_between_the_networks_run_on_arrays_like_cupys(analyser, scen
     monkeypatch.setattr(strict, "UNORDERED", set())  # this method promises a tolerance, not bytes
     backend, images = strict.StrictBackend(), scenes["espresso"][0][:4]
     method, launches = Semantic(Settings(), backend), []
-    method.backbone, method.head, method.refiner = map(load, ("backbone", "fitted-head", "refiner"))
+    networks = map(load, ("backbone", "fitted-head", "decoder", "refiner"))
+    method.backbone, method.head, method.decoder, method.refiner = networks
     method.runtime.slab = 128
     for sizes in ([1], [3, 1]):
         backend.launches = 0
         found = method(batch_of(backend, images[: sum(sizes)], sizes))
         launches.append(backend.launches)
-    expected = analyser._method(batch_of(analyser.backend, images, [3, 1]))
+    expected = analyser.method(batch_of(analyser.backend, images, [3, 1]))
     assert backend.to_host(found.maps).dtype == backend.to_host(found.presence).dtype == np.float32
     assert np.abs(backend.to_host(found.maps) - expected.maps).mean() < 1e-4
     assert launches[0] == launches[1]
 
 
 def test_results_are_shared_not_copied(exact, scenes):
-    assert not any(a.flags.owndata for a in exact._method.backbone(scenes["dahlia"][0][:1]))
+    assert not any(a.flags.owndata for a in exact.method.backbone(scenes["dahlia"][0][:1]))
 
 
 def test_a_map_can_be_drawn_again_for_another_object(analyser, scenes):
-    found = analyser._method(batch_of(analyser.backend, scenes["dahlia"][0][:1], [1]))
+    found = analyser.method(batch_of(analyser.backend, scenes["dahlia"][0][:1], [1]))
     before = found.embeddings["object_token"].copy()
-    redrawn = found.redraw(np.array([0]), -found.objectness)
-    assert ((redrawn > 0.5) != (found.maps > 0.5)).mean() > 0.9
+    redrawn = found.redraw(np.array([0]), np.float32(found.objectness < 0))
+    assert redrawn[found.maps > 0.5].mean() < 0.2
     assert (before @ found.embeddings["object_token"].T).item() < 0.9
 
 

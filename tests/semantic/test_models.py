@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from safetensors.numpy import save_file
 
 import cosal_dask as cd
 from cosal_dask.analysis.analyser import Analyser
@@ -54,7 +55,7 @@ def made_up_model(folder, kind, dtype=torch.float32, **config):
 
 
 def test_the_shipped_weights_are_small():
-    assert sum(path.stat().st_size for path in (*HEADS.iterdir(), REFINER_FILE)) < 1e6
+    assert sum(path.stat().st_size for path in (*HEADS.iterdir(), REFINER_FILE)) < 5e6
 
 
 def test_a_local_folder_is_the_same_model_and_may_bring_its_own_head(local_copy, monkeypatch):
@@ -158,6 +159,11 @@ def test_with_no_network_and_no_cache_one_line_says_what_to_do(refusal, tmp_path
     assert "--method fused" in line
     (cache / entry.name).symlink_to(entry)
     assert open_model(DEFAULT_MODEL).folder.is_relative_to(cache)
+
+
+def test_a_head_of_the_first_release_is_named(refusal, local_copy):
+    save_file({"mean": np.zeros(384, np.float16)}, local_copy / OWN_HEAD)
+    assert "is for an older version: fit it again" in refusal(local_copy)
 
 
 def test_an_unfit_folder_is_named(refusal, local_copy):

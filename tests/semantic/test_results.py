@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import cv2
 import numpy as np
 import pytest
 from skimage import data
@@ -11,6 +12,7 @@ import cosal_dask as cd
 from cosal_dask.cli import main
 from cosal_dask.io.images.picture import Picture
 from cosal_dask.store.originals import check_unchanged
+from tests.pipeline.conftest import client  # noqa: F401
 
 PLAIN = [0, 2, 3]  # the demo's pictures without a decoy
 
@@ -120,9 +122,9 @@ def test_chunks_agree_with_the_whole_group_and_share_its_references(
 ):
     images, expected = with_stranger
     seen = []
-    backbone = analyser._method.backbone
+    backbone = analyser.method.backbone
     with monkeypatch.context() as patch:
-        patch.setattr(analyser._method, "backbone", lambda x: seen.append(len(x)) or backbone(x))
+        patch.setattr(analyser.method, "backbone", lambda x: seen.append(len(x)) or backbone(x))
         chunks = [analyser.analyse([part], None, images)[0] for part in (images[:1], images[1:])]
     assert_close({name: np.concatenate([c[name] for c in chunks]) for name in expected}, expected)
     assert sum(seen) == 2 * len(images)
@@ -161,3 +163,24 @@ def test_any_working_size_finds_the_object(scenes, size, side):
 def test_a_size_that_cannot_be_had_is_refused(settings):
     with pytest.raises(cd.CosalError, match="size"):
         detect([np.zeros((8, 8, 3), np.uint8)], **settings)
+
+
+def test_a_picture_on_a_surface_is_whole():
+    corners, scenes, truths = np.float32([[0, 0], [1, 0], [1, 1], [0, 1]]), [], []
+    picture = cv2.cvtColor(data.astronaut()[::2, ::2], cv2.COLOR_RGB2RGBA)
+    for seed, surface in enumerate((data.gravel(), data.grass())):
+        seen = 50 + 130 * corners + np.random.default_rng(seed).normal(0, 9, (4, 2))
+        warp = cv2.getPerspectiveTransform(256 * corners, np.float32(seen))
+        drawn = cv2.warpPerspective(picture, warp, (224, 224))
+        truths.append(drawn[..., 3] > 127)
+        scenes.append(np.where(truths[-1][..., None], drawn[..., :3], surface[:224, :224, None]))
+    assert iou(np.array(detect(scenes).masks), np.array(truths)) > 0.9
+    assert iou(detect(scenes[:1]).masks[0], truths[0]) > 0.9
+
+
+def test_a_learned_model_goes_by_what_the_object_is(collection, scenes, client, tmp_path):  # noqa: F811
+    cd.run(collection / "photos/espresso", tmp_path / "store", client=client, progress=False)
+    cd.learn(tmp_path / "store").save(tmp_path / "model.json")
+    model, (images, truth) = cd.load_model(tmp_path / "model.json"), scenes["espresso"]
+    assert iou(model.predict(images[0, ..., ::-1]) > 0.5, truth[0]) > 0.8
+    assert (model.predict(scenes["dahlia"][0][0]) > 0.5).mean() < 0.02

@@ -4,6 +4,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 
 from cosal_dask.cli.feedback import counting, one_line
+from cosal_dask.cli.retrieval import add_by_argument
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -20,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "default: 0.6 for a query where the two agree beyond chance, or else 0",
     )
     add("--metric", help="compare colour histograms instead, by a metric such as chi2")
+    add_by_argument(parser)
 
 
 def execute(arguments: Namespace) -> int:
@@ -27,7 +29,8 @@ def execute(arguments: Namespace) -> int:
 
     with counting("queries") as show:
         files = arguments.store, arguments.run_file, arguments.output, arguments.queries
-        done = rerank_run(*files, keep=arguments.keep, metric=arguments.metric, progress=show)
+        options = {"keep": arguments.keep, "metric": arguments.metric, "by": arguments.by}
+        done = rerank_run(*files, **options, progress=show)
     lines = [f"Unknown image {name}: put after the known ones" for name in done.unknown_images]
     lines += [f"Query {name} keeps its order: {why}" for name, why in done.unknown_queries.items()]
     for line in lines:

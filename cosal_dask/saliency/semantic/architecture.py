@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-NetworkName = Literal["backbone", "fitted-head", "attention-head", "refiner"]
+NetworkName = Literal["backbone", "fitted-head", "attention-head", "decoder", "refiner"]
+
+STATE, EVIDENCE = 96, 5  # what the decoder is given of each patch, by the head and by the group
 
 
 @dataclass(frozen=True)

@@ -77,14 +77,6 @@ def backbone_weights(
     }
 
 
-def turned_head(head: Weights, width: int, back: bool = False) -> Weights:
-    """A head's file reads the checkpoint's own channels, and the backbone gives turned ones."""
-    matrix, turn = head["embed.weight"][..., 0, 0].copy(), rotation(width)
-    layers = matrix[:, : 3 * width].reshape(-1, width)
-    matrix[:, : 3 * width] = (layers @ (turn if back else turn.T)).reshape(len(matrix), -1)
-    return head | {"embed.weight": matrix[..., None, None]}
-
-
 def _block(
     saved: Mapping[str, Floats], prefix: str, shape: Architecture
 ) -> Iterator[tuple[str, Linear]]:

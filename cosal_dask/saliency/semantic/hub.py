@@ -9,16 +9,18 @@ from cosal_dask.errors import ModelUnavailableError
 from cosal_dask.host import caches
 from cosal_dask.saliency.registry import DEFAULT_MODEL
 
+SAM = "facebook/sam2.1-hiera-tiny"
 # An upload to the hub must never change results.
 REVISIONS = {
     DEFAULT_MODEL: "0d9846e56b43a21fa46d7f3f5070f0506a5795a9",
     "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    SAM: "de431c4043854a71d8101e17995dfe596bf101a5",
 }
 WEIGHTS = "model*.safetensors"
 _WANTED = ["*config.json", f"{WEIGHTS}*"]
 
 
-def fetch(name: str) -> Path:
+def fetch(name: str, instead: str = "or use --method fused, which needs no model") -> Path:
     """The cached copy comes first, so that jobs run offline."""
     usual, entry = Path(constants.HF_HUB_CACHE), f"models--{name.replace('/', '--')}"
     if found := _cached(usual / entry, name):
@@ -37,7 +39,7 @@ def fetch(name: str) -> Path:
         raise ModelUnavailableError(
             f"model {name} is not a folder, and could not be fetched from Hugging Face ({cause}). "
             f"Copy {entry} from the Hugging Face cache of a machine that has it into {usual}, "
-            "or use --method fused, which needs no model"
+            + instead
         ) from error
     return Path(folder)
 

@@ -1,57 +1,70 @@
-"""The layers in order: backbone, per-image head, group consensus, propagation, pixels."""
+"""The layers in order: backbone, per-image head, the group's selection, decoder, pixels."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from cosal_dask.kernels import Array, Backend
 from cosal_dask.saliency.batch import Batch, LearnedSaliency
-from cosal_dask.saliency.planes import as_patches, resized, sigmoid, unit, weighted_mean
+from cosal_dask.saliency.planes import as_patches, as_planes, sigmoid, unit, weighted_mean
 from cosal_dask.saliency.registry import MethodSettings
 from cosal_dask.saliency.semantic.colours import refiner_inputs
-from cosal_dask.saliency.semantic.consensus import Patches, find_consensus
+from cosal_dask.saliency.semantic.everyday import brief
 from cosal_dask.saliency.semantic.groups import Groups
 from cosal_dask.saliency.semantic.model import open_model
-from cosal_dask.saliency.semantic.propagation import propagate
+from cosal_dask.saliency.semantic.propagation import CONFIDENT, MATCH, SLOPE, evidence
 from cosal_dask.saliency.semantic.runtime import Runtime
+from cosal_dask.saliency.semantic.selection import select
 
 BLANK = 8  # an image shows nothing if no channel spans this many levels
+WEAKEST = 0.5  # of a given detector's best scores that is still taken for the whole object
 
 
 class Encoded(NamedTuple):
     """All that is known of each image before its group is considered."""
 
+    looks: Array  # (n, p, d)
+    lengths: Array  # (n, p)
+    objectness: Array  # (n, p) logits
+    state: Array  # (n, g, g, c) float16, for the decoder
     token: Array  # (n, d)
     attended_token: Array  # (n, d)
-    patches: Array  # (n, p, d)
-    objectness: Array  # (n, s, s) logits
+    details: Array  # (n, p, DETAILS) int8
     is_blank: Array  # (n,)
 
 
 class Semantic:
     """Holds the networks on one device."""
 
-    def __init__(self, settings: MethodSettings, backend: Backend, threads: int = 1) -> None:
+    def __init__(
+        self, settings: MethodSettings, backend: Backend, threads: int = 1, is_query: bool = False
+    ) -> None:
         model, self.backend = open_model(settings.model), backend
-        self.runtime = Runtime(model, backend, settings.side, threads)
+        self.runtime = Runtime(model, backend, settings.side, threads, is_query)
         self.backbone = self.runtime.load("backbone")
         self.head, self.refiner = self.runtime.load(model.head), self.runtime.load("refiner")
-        self._background = [backend.to_device(values) for values in model.background()]
+        self.decoder = self.runtime.load("decoder") if model.head_file else None
+        self.everyday = model.everyday().on(backend)
         self._last_references: tuple[bytes, list[Array]] = b"", []  # their keys, and themselves
 
     def __call__(self, batch: Batch) -> LearnedSaliency:
-        images, in_slabs = batch.images, self.runtime.in_slabs
+        backend, in_slabs = self.backend, self.runtime.in_slabs
         encoded = Encoded(*self._encode_batch(batch))
-        patches, objectness = encoded.patches, encoded.objectness
-        groups = Groups.of(batch, encoded.is_blank)
-        whitened = Patches(patches, *self._background)
-        scores, presence, peak = find_consensus(self.backend, whitened, objectness, groups)
-        presence = presence[:, 0] * ~encoded.is_blank
-        maps, inside = in_slabs(self._draw_common, images, patches, objectness, scores, peak)
+        looks, objectness, groups = (
+            encoded.looks,
+            encoded.objectness,
+            Groups.of(batch, encoded.is_blank),
+        )
+        chosen = select(backend, self.everyday, in_slabs, looks, objectness, groups)
+        known = batch.images, *encoded[:4], chosen.peak
+        maps, inside = in_slabs(self._draw, *known, groups.in_company, chosen.match, chosen.ceiling)
+        presence = chosen.presence * ~encoded.is_blank
         maps *= ((2 * presence).clip(None, 1) ** 2)[:, None, None]
 
-        def redraw(rows: Array, logits: Array) -> Array:
-            new, inside[rows] = in_slabs(self._draw, images[rows], patches[rows], logits)
+        def redraw(rows: Array, match: Array) -> Array:
+            told = backend.xp.ones_like(match[:, :1]), match, SLOPE * (match - MATCH)
+            new, inside[rows] = in_slabs(self._draw, *(each[rows] for each in known), *told)
             return new
 
         embeddings = {
@@ -59,22 +72,42 @@ class Semantic:
             "attended_token": encoded.attended_token,
             "object_token": inside,
         }
-        return LearnedSaliency(
-            maps, presence, embeddings, patches=patches, objectness=objectness, redraw=redraw
-        )
+        found = maps, presence, embeddings, encoded.details
+        return LearnedSaliency(*found, looks=looks, objectness=objectness, redraw=redraw)
+
+    def encode(self, images: Array) -> Encoded:
+        return Encoded(*self.runtime.in_slabs(self._encode, images))
+
+    def find(self, images: Array, detector: Array, encoded: Encoded | None = None) -> Array:
+        """Maps of what a linear `detector` on the tokens scores about 1; its last is a bias."""
+        known = (encoded or self.encode(images))[:4]
+        scores = self.everyday.tokens(*known[:2]) @ detector[:-1] + detector[-1]
+        match = scores / scores.max(1, keepdims=True).clip(WEAKEST, None)
+        one = self.backend.xp.ones_like(match[:, :1])
+        told = CONFIDENT * one, one, match, SLOPE * (match - MATCH)
+        return self.runtime.in_slabs(self._draw, images, *known, *told)[0]
 
     def _encode(self, images: Array) -> Encoded:
+        backend = self.backend
         token, patches, middle, attention = self.backbone(images)
-        attended = unit(self.backend, weighted_mean(patches, attention[:, -1].mean(1)))
+        objectness, state = self.head(middle, attention)
+        early = middle.reshape(*patches.shape[:2], -1)[..., : patches.shape[2]]
         spans = images.max(1).max(1) - images.min(1).min(1)
-        (objectness,) = self.head(middle, attention)
-        return Encoded(token, attended, patches, objectness, spans.max(1) < BLANK)
+        return Encoded(
+            *self.everyday.looks(backend, patches),
+            objectness.reshape(len(images), -1),
+            state.astype(np.float16),
+            token,
+            unit(backend, weighted_mean(patches, attention[:, -1].mean(1))),
+            self.everyday.details(backend, early, patches),
+            spans.max(1) < BLANK,
+        )
 
     def _encode_batch(self, batch: Batch) -> list[Array]:
         """The chunks of a huge group start with the same references: encode those once."""
         images, count = batch.images, int(batch.references[0])
         if len(batch.sizes) > 1 or count == len(images) or not isinstance(batch.keys, np.ndarray):
-            return self.runtime.in_slabs(self._encode, images)
+            return list(self.encode(images))
         keys, known = self._last_references
         if keys != batch.keys[:count].tobytes():
             known = self.runtime.in_slabs(self._encode, images[:count])
@@ -82,17 +115,29 @@ class Semantic:
         rest = self.runtime.in_slabs(self._encode, images[count:])
         return [self.backend.xp.concatenate(pair) for pair in zip(known, rest, strict=True)]
 
-    def _draw_common(self, images: Array, patches: Array, *evidence: Array) -> list[Array]:
-        coarse = propagate(self.backend, Patches(patches, *self._background), *evidence)
-        return self._draw(images, patches, *coarse)
-
     def _draw(
-        self, images: Array, patches: Array, coarse: Array, ceiling: Array | None = None
+        self,
+        images: Array,
+        looks: Array,
+        lengths: Array,
+        objectness: Array,
+        state: Array,
+        peak: Array,
+        in_company: Array,
+        match: Array,
+        ceiling: Array,
     ) -> list[Array]:
         """The maps, and the mean tokens inside them."""
-        backend = self.backend
+        backend, xp = self.backend, self.backend.xp
+        on_grid = (len(images), *2 * [math.isqrt(looks.shape[1])], -1)
+        told = evidence(backend, objectness, match, peak, in_company).reshape(on_grid)
+        coarse = told[..., 0]
+        if self.decoder:
+            inputs = state.astype(np.float32), told, brief(backend, looks).reshape(on_grid)
+            (coarse,) = self.decoder(*inputs)
+        coarse = xp.minimum(coarse, as_planes(backend, ceiling, coarse.shape[1]))
         (logits,) = self.refiner(*refiner_inputs(backend, images, coarse))
-        if ceiling is not None:  # the refiner would complete an object that the group has split
-            logits = backend.xp.minimum(logits, resized(backend, ceiling, logits.shape[-1]))
-        maps = sigmoid(backend, logits)
-        return [maps, unit(backend, weighted_mean(patches, as_patches(backend, maps, patches)))]
+        # The refiner, too, would complete an object that the group has split.
+        maps = sigmoid(backend, xp.minimum(logits, as_planes(backend, ceiling, logits.shape[1])))
+        inside = self.everyday.mean_token(looks, lengths, as_patches(backend, maps, looks))
+        return [maps, unit(backend, inside)]

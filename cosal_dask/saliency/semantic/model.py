@@ -1,4 +1,4 @@
-"""A backbone with the head and the refiner that go with it: their files and their weights."""
+"""A backbone with the small networks that go with it: their files and their weights."""
 
 import hashlib
 import json
@@ -15,6 +15,7 @@ from cosal_dask.errors import CosalError
 from cosal_dask.saliency.semantic import checkpoint, hub
 from cosal_dask.saliency.semantic.architecture import Architecture, NetworkName
 from cosal_dask.saliency.semantic.checkpoint import Floats, Weights
+from cosal_dask.saliency.semantic.everyday import Everyday
 
 HEADS = Path(__file__).with_name("heads")
 OWN_HEAD = "cosal-head.safetensors"  # in a model's folder, by scripts/fit_semantic.py
@@ -22,7 +23,6 @@ REFINER_FILE = Path(__file__).with_name("refiner.safetensors")
 MODEL_TYPES = ("dinov2", "dinov2_with_registers", "vit")  # "vit" is also the first DINO's
 IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 SAME_MODEL = 0.999  # the cosine between signatures
-_STATISTICS = ("signature", "mean", "whitening")  # in a head's file, beside its layers
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Model:
             return [*_weight_files(self.folder), *self.folder.glob("preprocessor_config.json")]
         if network == "refiner":
             return [REFINER_FILE]
-        return [self.head_file] if network == "fitted-head" and self.head_file else []
+        return [self.head_file] if network != "attention-head" and self.head_file else []
 
     def weights_of(self, network: NetworkName) -> Weights:
         """By the names that the network's module has for them."""
@@ -70,18 +70,15 @@ class Model:
         if network == "backbone":
             colours = scaling["image_mean"], scaling["image_std"]
             return checkpoint.backbone_weights(saved, self.architecture, *colours)
-        layers = {name: values for name, values in saved.items() if name not in _STATISTICS}
-        if network == "fitted-head":
-            return checkpoint.turned_head(layers, self.architecture.width)
-        return layers
+        if network == "refiner":
+            return saved
+        own = (name.partition("/") for name in saved)
+        return {name: saved[f"{network}/{name}"] for owner, _, name in own if owner == network}
 
-    def background(self) -> tuple[Floats, Floats]:
-        """The mean of everyday patches, and the matrix that whitens those of backgrounds."""
+    def everyday(self) -> Everyday:
         if self.head_file is None:
-            width = self.architecture.width
-            return np.zeros(width, np.float32), np.eye(width, dtype=np.float32)
-        saved = _read(self.head_file, "mean", "whitening")
-        return saved["mean"], saved["whitening"]
+            return Everyday.unknown(self.architecture.width)
+        return Everyday(**_read(self.head_file, *Everyday.names()))
 
 
 def open_model(name: str) -> Model:
@@ -101,6 +98,8 @@ def open_model(name: str) -> Model:
     if config.get("architectures") == ["ViTForImageClassification"]:
         # Their class token attends to stray background patches, and their maps miss the object.
         raise CosalError(f"model {name} is a supervised classifier: choose a DINO or DINOv2 model")
+    if (folder / OWN_HEAD).exists() and "kinds" not in shapes:
+        raise CosalError(f"{folder / OWN_HEAD} is for an older version: fit it again, or delete it")
     if not _weight_files(folder):
         raise CosalError(f"model {name} has no .safetensors weights in {folder}")
     try:

@@ -1,44 +1,63 @@
 """Joining the two layers: the per-image one has the shapes, and the group picks among them."""
 
-from typing import NamedTuple
-
 from cosal_dask.kernels import Array, Backend
-from cosal_dask.saliency.planes import as_patches, as_planes, sigmoid, unit
-from cosal_dask.saliency.semantic.consensus import Patches
+from cosal_dask.saliency.planes import sigmoid, unit
+from cosal_dask.saliency.semantic.consensus import project
+from cosal_dask.saliency.semantic.everyday import BRIEF, Everyday, brief
 
 SHARPNESS = 8  # of the affinity between two patches, in their cosine
-SHARED_SHARE = 0.5  # of a patch's objectness comes from the patches like it
 CONFIDENT = 4.5  # the logit that the best matching places are lifted to
 CORE = 0.75  # those have this share of the image's best score
 MATCH = 0.3  # and below this share, a place is background
 SLOPE = 10
+KIN = 0.25  # an everyday kind that is more like the common object than this is no rival to it
+CEILING_SLOPE, CEILING_FLOOR = 7, 0.5
 
 
-class Coarse(NamedTuple):
-    logits: Array  # (n, s, s) for the common object
-    ceiling: Array  # (n, s, s) the most that the group's evidence allows
-
-
-def propagate(
-    backend: Backend, patches: Patches, objectness: Array, scores: Array, peak: Array
-) -> Coarse:
-    """From per-image logits (n, s, s), and the `scores` and `peak` of the group's consensus."""
-    xp, side, looks = backend.xp, objectness.shape[-1], unit(backend, patches.whitened())
-    own = as_patches(backend, objectness.clip(-CONFIDENT, CONFIDENT), looks)
+def propagate(backend: Backend, looks: Array, *values: Array) -> list[Array]:
+    """Each of `values` (n, p), averaged over the patches of its image that look alike."""
+    xp = backend.xp
     affinity = xp.exp((SHARPNESS * looks) @ looks.transpose(0, 2, 1))
-    sums = affinity @ xp.stack([own, scores, xp.ones_like(own)], -1)
-    shared, scores = sums[..., 0] / sums[..., 2], sums[..., 1] / sums[..., 2]
-    match = as_planes(backend, scores / scores.max(1, keepdims=True).clip(1e-3, None), side)
-    objectness = objectness + SHARED_SHARE * as_planes(backend, shared - own, side)
-    ceiling = SLOPE * (match - MATCH)
-    # Where no image shows a sign of an object, none is made up.
-    lift = doubt(backend, objectness, match) * (peak / CONFIDENT).clip(0, 1)[..., None]
-    return Coarse(xp.minimum(objectness + lift * sigmoid(backend, ceiling), ceiling), ceiling)
+    sums = affinity @ xp.stack([*values, xp.ones_like(values[0])], -1)
+    return [sums[..., number] / sums[..., -1] for number in range(len(values))]
+
+
+def relative(scores: Array) -> Array:
+    return scores / scores.max(1, keepdims=True).clip(1e-3, None)
+
+
+def match_and_ceiling(
+    backend: Backend, everyday: Everyday, looks: Array, scores: Array, common: Array
+) -> list[Array]:
+    """For each patch, how well it matches from 0 to 1, and the highest logit that this allows.
+
+    The decoder completes objects, and would give a motorbike its rider. But a rider is more like
+    an everyday person than like the group's motorbikes.
+    """
+    likeness = project(looks, common)
+    kinship = unit(backend, common[:, :BRIEF]) @ everyday.kinds.T
+    rivals = brief(backend, looks) @ everyday.kinds.T - 3 * (kinship[:, None] - KIN).clip(0, None)
+    scores, lead = propagate(backend, looks, scores, likeness - rivals.max(2))
+    return [relative(scores), CEILING_SLOPE * (relative(likeness) + lead) + CEILING_FLOOR]
+
+
+def evidence(
+    backend: Backend, objectness: Array, match: Array, peak: Array, in_company: Array
+) -> Array:
+    """What the decoder is told of each patch, (n, p, EVIDENCE). A first guess at its logit leads.
+
+    `peak` (n, 1) is the group's usual highest objectness: among bare walls, no object is made up.
+    """
+    xp, limit = backend.xp, SLOPE * (match - MATCH)
+    lift = doubt(backend, objectness, match) * (peak / CONFIDENT).clip(0, 1)
+    guess = xp.minimum(objectness + lift * sigmoid(backend, limit), limit)
+    cues = guess, 8 * match, objectness, lift / 2, 4 * in_company
+    return xp.stack(xp.broadcast_arrays(*cues), -1).clip(-8, 10)
 
 
 def doubt(backend: Backend, objectness: Array, match: Array) -> Array:
     """How far the best matching places fall short of confidence, as a building often does."""
-    xp, over = backend.xp, {"axis": (1, 2), "keepdims": True}
+    xp = backend.xp
     core = 1 / (1 + xp.exp((2 * SLOPE * (CORE - match)).clip(None, 40)))
-    mean = (core * xp.exp(objectness.clip(-40, 40) / 2)).sum(**over) / core.sum(**over)
-    return (CONFIDENT - 2 * xp.log(mean)).clip(0, None)
+    total = (core * xp.exp(objectness.clip(-40, 40) / 2)).sum(1, keepdims=True)
+    return (CONFIDENT - 2 * xp.log(total / core.sum(1, keepdims=True))).clip(0, None)

@@ -15,6 +15,7 @@ from cosal_dask.saliency.semantic.model import Model, open_model
 Network = Callable[..., Sequence[Array]]
 
 GPU_PIXELS = 128 * 224**2  # in one pass of a network
+QUERY_THREADS = 4  # one image has too little work for more
 
 
 def needs_torch(model: Model, device: Device) -> bool:
@@ -41,7 +42,9 @@ def check_runtime(model: Model, device: Device) -> None:
 
 
 class Runtime:
-    def __init__(self, model: Model, backend: Backend, side: int, threads: int = 1) -> None:
+    def __init__(
+        self, model: Model, backend: Backend, side: int, threads: int = 1, is_query: bool = False
+    ) -> None:
         check_runtime(model, backend.device)
         self._xp = backend.xp
         # On a CPU each image goes alone: eight bits are scaled to all that they are given.
@@ -55,7 +58,8 @@ class Runtime:
         else:
             from cosal_dask.saliency.semantic import onnx_runtime
 
-            self.load = partial(onnx_runtime.load_network, model, side=side)
+            team = min(threads, QUERY_THREADS) if is_query else 1
+            self.load = partial(onnx_runtime.load_network, model, side=side, threads=team)
 
     def in_slabs(self, function: Network, *inputs: Array) -> list[Array]:
         """`function(*inputs)`, a few images at a time, and fewer if memory runs out."""

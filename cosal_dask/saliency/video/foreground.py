@@ -12,7 +12,7 @@ from cosal_dask.saliency.batch import LearnedSaliency, Saliency
 from cosal_dask.saliency.features import COLOUR_BINS, colour_bins
 from cosal_dask.saliency.scaling import as_bytes, calibrate
 from cosal_dask.saliency.video.motion import Floats, all_resized, measure_motion
-from cosal_dask.saliency.video.token_match import redrawn, token_match, voted_mean
+from cosal_dask.saliency.video.token_match import token_match, voted_mean
 
 Rows = NDArray[np.intp]
 
@@ -106,7 +106,9 @@ def follow_object(
     elif isinstance(found, LearnedSaliency):
         del cues
         match = token_match(backend, found, rows, motion, votes)
-        maps = steadied(in_slabs(lambda some, m: redrawn(backend, found, some, m), rows, match))
+        maps = steadied(
+            in_slabs(found.redraw, rows, backend.to_device(match.reshape(len(rows), -1)))
+        )
         support = match.max(axis=(1, 2)) - PEAK
     else:
         maps = steadied(in_slabs(with_colour, bins, cues))

@@ -13,9 +13,6 @@ from cosal_dask.saliency.video.motion import Floats, Motion, all_resized, resize
 RIDGE = 0.3  # as a share of a token's mean variance
 ANY_OBJECT = 0.2  # what a moving place counts for if it looks like no object at all
 AGREEMENT = (0.7, 0.9)  # cosines with motion, from which the method's map has no say, and its most
-MATCH = 0.45  # a place is held back below this
-GATE_SLOPE = 20
-CEILING = 3  # on logits, so that no place is too sure to be held back
 
 
 def voted_mean(values: NDArray[Any], votes: Floats) -> NDArray[Any]:
@@ -31,25 +28,20 @@ def token_match(
     The scale is the whole clip's, so a frame without the object has no high value.
     """
     targets = _targets(backend, found, rows, motion, votes)
-    weights = _ridge(backend, found.patches, rows, targets, votes)
-    scores = backend.to_host((found.patches @ weights)[rows]).reshape(targets.shape)
+    weights = _ridge(backend, found.looks, rows, targets, votes)
+    scores = backend.to_host((found.looks @ weights)[rows]).reshape(targets.shape)
     background, best = _two_levels(scores, votes)
     return np.asarray((scores - background) / (best - background + 1e-6), np.float32)
-
-
-def redrawn(backend: Backend, found: LearnedSaliency, rows: Array, match: Floats) -> Array:
-    """New maps. The method's layer for any object has the shapes; the match picks among them."""
-    fine = backend.to_device(all_resized(match, found.objectness.shape[1]))
-    logits = found.objectness[rows].clip(None, CEILING)
-    return found.redraw(rows, logits + GATE_SLOPE * (fine - MATCH).clip(None, 0))
 
 
 def _targets(
     backend: Backend, found: LearnedSaliency, rows: Array, motion: Motion, votes: Floats
 ) -> Floats:
-    grid = math.isqrt(found.patches.shape[1])
+    grid = math.isqrt(found.looks.shape[1])
     objectness = (1 + np.tanh(backend.to_host(found.objectness[rows]) / 2)) / 2
-    moving = all_resized(motion.moving, grid) ** 2 * (ANY_OBJECT + all_resized(objectness, grid))
+    moving = all_resized(motion.moving, grid) ** 2 * (
+        ANY_OBJECT + objectness.reshape(-1, grid, grid)
+    )
     own = np.stack([resized(backend.to_host(found.maps[row]), grid) for row in rows])
     lengths = np.linalg.norm(own, axis=(1, 2)) * np.linalg.norm(moving, axis=(1, 2))
     cosine = voted_mean((own * moving).sum(axis=(1, 2)) / (lengths + 1e-6), votes)

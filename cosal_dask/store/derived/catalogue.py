@@ -4,8 +4,8 @@ It uses what `cosal distances` saved as far as that still holds, and reads the r
 So no answer is stale, whenever that command last ran.
 """
 
+import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from cosal_dask.distances import nearest
 from cosal_dask.distances.context import POOL, context_distances
+from cosal_dask.distances.descriptors import By, vectors_name
 from cosal_dask.distances.nearest import EMPTY, NONE, Keys, Rows, VectorTable, distances_in, rows_in
 from cosal_dask.distances.vectors import Vectors
 from cosal_dask.errors import CosalError, UsageError
@@ -36,13 +37,15 @@ T = TypeVar("T")
 
 MOST_UNSAVED = 500_000  # images that are read into memory from their parts: 0.4 GB
 MOST_SCANNED = 500_000  # past this, a query takes its shortlist from the saved index
+_NAMED = 20
 
 
 class VectorRows:
     """The catalogue, by row number."""
 
-    def __init__(self, files: Files, index: Index) -> None:
-        self.saved = saved = SavedLists.published(files)
+    def __init__(self, saved: SavedLists, index: Index, by: By) -> None:
+        files = saved.files
+        self.saved = saved = saved if saved.by == by else SavedLists(files, {})
         self.is_current = saved.record.get("version") == results_version(index)
         segments = saved.segments
         if not any(np.isin(s.contents, index.rows["content"]).any() for s in segments):
@@ -50,11 +53,11 @@ class VectorRows:
         pieces = index.rows[:0] if self.is_current else pieces_beyond(index, segments)
         if (unsaved := int(pieces["images"].sum())) > MOST_UNSAVED:
             raise CosalError(
-                f"{files.name} has {unsaved:,} images that `cosal distances` has not seen, "
-                f"and at most {MOST_UNSAVED:,} are searched without it: run it first"
+                f"{files.name} has {unsaved:,} images that `cosal distances --by {by}` has not "
+                f"seen, and at most {MOST_UNSAVED:,} are searched without it: run it first"
             )
         self._saved_rows = sum(len(segment.hashes) for segment in segments)
-        self._segments = segments + [Segment.of(files, some) for some in in_segments(pieces)]
+        self._segments = segments + [Segment.of(files, some, by) for some in in_segments(pieces)]
         self._starts = np.cumsum([0, *(len(segment.hashes) for segment in self._segments)])
         self._hashes, self._rows = live_rows(index, self._segments)
         self._id_chunk = lru_cache(2048)(self._read_id_chunk)
@@ -74,6 +77,14 @@ class VectorRows:
         hashes = hashes_of(ids)
         places = np.searchsorted(self._hashes, hashes).clip(max=len(self) - 1)
         return np.where(self._hashes[places] == hashes, self._rows[places], NONE)
+
+    def vectors_of(self, ids: Sequence[str]) -> Vectors:
+        rows = self.rows_of(ids)
+        if lacking := [repr(ids[i]) for i in np.flatnonzero(rows == NONE).tolist()]:
+            more = f" and {len(lacking) - _NAMED:,} more" if len(lacking) > _NAMED else ""
+            names = ", ".join(lacking[:_NAMED])
+            raise NotInStoreError(f"{self.saved.files.name} has no image {names}{more}")
+        return self.table.take(rows)
 
     def ids_of(self, rows: Rows) -> list[str]:
         segments = np.searchsorted(self._starts, rows, "right") - 1
@@ -115,27 +126,40 @@ class VectorRows:
         return self._segments[segment].ids[chunk * TEXT_CHUNK_ROWS : (chunk + 1) * TEXT_CHUNK_ROWS]
 
 
-@dataclass
 class Catalogue:
-    files: Files
-    index: Index
-    _vector_rows: VectorRows | None = None
+    def __init__(self, files: Files, index: Index) -> None:
+        self.files, self.index = files, index
+        self._opened: dict[By | None, VectorRows] = {}
+        self._opening = threading.Lock()  # a web server's threads all ask at once
 
-    def read(self, reading: Callable[[VectorRows], T]) -> T:
-        """`reading(vector_rows)`, begun anew if `cosal distances` replaces the files under it."""
+    def read(self, reading: Callable[[VectorRows], T], by: By | None = "object") -> T:
+        """`reading(vector_rows)`, begun anew if `cosal distances` replaces the files under it.
+
+        Without `by`, the vectors are those that it last went by.
+        """
         while True:
-            vector_rows = self._vector_rows
-            record = (vector_rows.saved if vector_rows else SavedLists.published(self.files)).record
+            saved = None
             try:
-                if vector_rows is None:
-                    vector_rows = self._vector_rows = VectorRows(self.files, self.index)
+                with self._opening:
+                    if by not in self._opened:
+                        saved = SavedLists.published(self.files)
+                        vectors_name(own := by or saved.by)
+                        if own not in self._opened:
+                            self._opened[own] = VectorRows(saved, self.index, own)
+                        self._opened[by] = self._opened[own]
+                    vector_rows = self._opened[by]
+                saved = vector_rows.saved
                 return reading(vector_rows)
             except DamagedError:
-                self._vector_rows = None
-                if SavedLists.published(self.files).record == record:
+                with self._opening:
+                    self._opened.clear()
+                # Without saved lists, it is the parts that are damaged.
+                if not (saved and saved.record) or (
+                    SavedLists.published(self.files).record == saved.record
+                ):
                     raise
 
-    def neighbours(self, id: str, k: int, context: bool) -> list[tuple[str, float]]:
+    def neighbours(self, id: str, k: int, context: bool, by: By | None) -> list[tuple[str, float]]:
         """With `context`, the nearest POOL (or `k`, if more) are ordered by `context_distances`."""
         if k < 0:
             raise UsageError(f"k must not be negative, and is {k}")
@@ -159,4 +183,4 @@ class Catalogue:
                 zip(vector_rows.ids_of(rows[order]), distances[order].tolist(), strict=True)
             )
 
-        return self.read(find)
+        return self.read(find, by)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cosal_dask.distances.descriptors import By
 from cosal_dask.distances.nearest import Flags, Keys, VectorTable, as_keys, distances_in, rows_in
 from cosal_dask.distances.shortlist import Effort, Shortlister
 from cosal_dask.distances.vectors import Distances
@@ -27,6 +28,7 @@ class SavedLists:
     def __init__(self, files: Files, record: Json) -> None:
         self.files, self.record = files, record
         self.folder: str = record.get("lists", "")
+        self.by: By = record.get("by", "object")
 
     @classmethod
     def published(cls, files: Files) -> "SavedLists":

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.distances.descriptors import VECTORS
+from cosal_dask.distances.descriptors import VECTORS, By, vectors_name
 from cosal_dask.distances.vectors import Vectors
 from cosal_dask.store.blocks import gather, row_numbers
 from cosal_dask.store.files import Files
@@ -43,10 +43,10 @@ class Segment:
     source: Vectors | BandedArray
 
     @classmethod
-    def of(cls, files: Files, pieces: Pieces) -> "Segment":
-        found = read_pieces(files, pieces, ["ids", VECTORS])
+    def of(cls, files: Files, pieces: Pieces, by: By) -> "Segment":
+        found = read_pieces(files, pieces, ["ids", name := vectors_name(by)])
         contents = np.repeat(pieces["content"], pieces["images"])
-        return cls(found["ids"], hashes_of(found["ids"]), contents, found[VECTORS])
+        return cls(found["ids"], hashes_of(found["ids"]), contents, found[name])
 
     @classmethod
     def load(cls, files: Files, folder: str) -> "Segment":

@@ -4,6 +4,7 @@ from torch import nn
 
 from cosal_dask.saliency.semantic.architecture import Architecture, NetworkName
 from cosal_dask.saliency.semantic.networks.backbone import Backbone
+from cosal_dask.saliency.semantic.networks.decoder import Decoder
 from cosal_dask.saliency.semantic.networks.head import AttentionHead, FittedHead
 from cosal_dask.saliency.semantic.networks.refiner import Refiner
 
@@ -17,5 +18,7 @@ def build(name: NetworkName, architecture: Architecture) -> nn.Module:
             return FittedHead(architecture)
         case "attention-head":
             return AttentionHead()
+        case "decoder":
+            return Decoder()
         case "refiner":
             return Refiner()

@@ -1,27 +1,32 @@
-"""A simulation of what a task costs the driver and the scheduler: how many GPUs they feed.
+"""A simulation of what a job costs the driver and the scheduler: how many GPUs they feed.
 
-    python benchmarks/scale_tasks.py [--workers 256] [--tasks 400]
+    python benchmarks/scale_tasks.py [--workers 256] [--images 10000000]
 
 The driver, the scheduler, the workers and the store's log and index are real. The tasks only make
-up their receipts, and the source exists only in memory: scale.py times a listing.
+up their receipts, and the source exists only in memory: the workers make up
+its listing.
 """
 
 import argparse
 import asyncio
 import logging
 import multiprocessing
+import os
+import resource
 import secrets
 import tempfile
 import time
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 
 import dask
+import numpy as np
 import psutil
 from distributed import Client, Scheduler, Worker
 
 from cosal_dask.cluster.executor import Executor
-from cosal_dask.io.sources.base import Group, Item
+from cosal_dask.io.sources.base import Found, Group, Item, Source
 from cosal_dask.pipeline import compute
 from cosal_dask.pipeline.config import make_job
 from cosal_dask.pipeline.summary import Summary
@@ -32,7 +37,8 @@ from cosal_dask.store.files import Files
 from cosal_dask.store.parts import Piece, id_hashes
 
 GPU_IMAGES_PER_SECOND = 3000  # the target for `fused`
-GROUP = 10
+GROUP = int(os.environ.get("GROUP", 10))  # images; the workers read it too
+SHARE_GROUPS = 10_000 // GROUP
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "dashboard": False}
 QUIET_WORKERS = {
     "distributed.worker.profile.enabled": False,
@@ -67,44 +73,59 @@ def made_up_part(spec, packed, is_suspect):
     return Receipt(pieces, rows, compute.TASK_SECONDS, {})
 
 
-def made_up_groups(count):
-    for group in map("{:08}".format, range(count)):
-        ids = (f"{group}/image-{number}.jpg" for number in range(GROUP))
-        yield Group(group, tuple(Item(id, f"/photos/{id}", "") for id in ids))
+@dataclass
+class MadeUpShare:
+    groups: range
+
+    def find_all(self):
+        def group(name):
+            ids = (f"{name}/image-{number}.jpg" for number in range(GROUP))
+            return Group(name, tuple(Item(id, f"/photos/{id}", "") for id in ids))
+
+        return Found([group(f"{number:08}") for number in self.groups])
 
 
-def measure(client, scheduler, store, tasks, images):
-    """CPU seconds for each task: of the driver, and of the scheduler."""
+class MadeUpSource(Source):
+    def __init__(self, groups):
+        super().__init__("/photos")
+        self.count = groups
+
+    def find(self, id):
+        raise NotImplementedError
+
+    def _shares(self):
+        groups = range(self.count)
+        return (
+            MadeUpShare(groups[start : start + SHARE_GROUPS]) for start in groups[::SHARE_GROUPS]
+        )
+
+
+def measure(client, scheduler, store, images):
+    """CPU seconds for the whole job, its listing included: of the driver, and of the scheduler."""
     for sizes in (compute.FEWEST_IMAGES, compute.MOST_IMAGES):
-        sizes["cpu"] = images
+        sizes["cpu"] = GPU_IMAGES_PER_SECOND * compute.TASK_SECONDS
     job = make_job(source="/photos", store=store, method="fused", device="cpu")
-    summary = Summary(job.source, job.store, "fused", run=1)
+    summary, source = Summary(job.source, job.store, "fused", run=1), MadeUpSource(images // GROUP)
     writer = StoreWriter(Files(store), Recipe.of(job.settings, "folder", ""), job.source)
-    before = []
 
     def spent():
-        return time.process_time(), sum(scheduler.cpu_times()[:2])
+        return np.array([time.process_time(), sum(scheduler.cpu_times()[:2])])
 
-    class Timed(compute.Computation):
-        def _dispatch(self, *arguments):
-            before.extend(spent())
-            super()._dispatch(*arguments)
-
+    before = spent()
     with closing(Executor(job.cluster, client, visible=False)) as executor:
-        Timed(job, writer, summary, executor).run(made_up_groups(tasks * images // GROUP))
-    after = spent()
+        groups = source.groups(lambda: executor.is_started)
+        compute.Computation(job, writer, summary, executor).run(groups, source)
     writer.claim.release("finished")
-    assert summary.images == tasks * images
-    return [(end - start) / tasks for start, end in zip(before, after, strict=True)]
+    assert summary.images == images
+    return spent() - before
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workers", type=int, default=256)
-    parser.add_argument("--tasks", type=int, default=400)
+    parser.add_argument("--images", type=int, default=10_000_000)
     arguments = parser.parse_args()
     compute.compute_part = made_up_part
-    compute.SIZING_IMAGES = compute.SIZING_SECONDS = 10**9  # the listing ends first
     with tempfile.TemporaryDirectory() as scratch:
         record, context = f"{scratch}/scheduler.json", multiprocessing.get_context("spawn")
         servers = [
@@ -116,16 +137,15 @@ if __name__ == "__main__":
         with Client(scheduler_file=record) as client:
             client.wait_for_workers(arguments.workers)
             scheduler = psutil.Process(servers[0].pid)
-            for images in (GROUP, GPU_IMAGES_PER_SECOND * compute.TASK_SECONDS):
-                store = Path(scratch, f"{images}.zarr")
-                driver, scheduling = measure(client, scheduler, store, arguments.tasks, images)
-                print(
-                    f"a task of {images:,} images: driver {1000 * driver:.1f} ms, "
-                    f"scheduler {1000 * scheduling:.1f} ms"
-                )
+            driver, scheduling = measure(client, scheduler, Path(scratch, "out"), arguments.images)
         for server in servers:
             server.kill()
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+    print(
+        f"CPU of the driver {driver:.1f} s, in {memory:.0f} MB; of the scheduler {scheduling:.1f} s"
+    )
     apart, together = (
-        compute.TASK_SECONDS / s for s in (max(driver, scheduling), driver + scheduling)
+        arguments.images / GPU_IMAGES_PER_SECOND / seconds
+        for seconds in (max(driver, scheduling), driver + scheduling)
     )
     print(f"GPUs fed: {apart:.0f}, or {together:.0f} with the scheduler in the driver's process")

@@ -10,11 +10,11 @@ from cosal_dask.cluster.launch import head_start
 from cosal_dask.host.imports import import_zarr
 
 
-def add_cluster_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--device", choices=["auto", "cpu", "cuda"], help="default: auto")
-    parser.add_argument(
-        "--workers", type=int, metavar="N", help="default: one for each GPU, or for each core"
-    )
+def add_cluster_arguments(parser: ArgumentParser, with_device: bool = True) -> None:
+    if with_device:
+        parser.add_argument("--device", choices=["auto", "cpu", "cuda"], help="default: auto")
+    usual = "one for each GPU, or for each core" if with_device else "none, but threads"
+    parser.add_argument("--workers", type=int, metavar="N", help=f"default: {usual}")
     place = parser.add_mutually_exclusive_group()
     place.add_argument("--cluster", metavar="FILE", help="start the cluster that this describes")
     place.add_argument("--scheduler", metavar="ADDRESS", help="use a cluster that is running")

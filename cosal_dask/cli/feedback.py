@@ -27,14 +27,18 @@ def one_line(text: str) -> str:
 
 def report_export(done: "Exported", what: str, folder: str) -> int:
     """Say what was written and what was not, and return the exit status."""
+    from cosal_dask.io.urls import redact
+
     status = name_left_out(list(done.skipped.items()))
     empty = f"; {done.empty:,} show no object" if done.empty else ""
-    print(f"Wrote the {what} of {done.written:,} images to {folder}{empty}", file=sys.stderr)
+    same = f"; {done.unchanged:,} were up to date" if done.unchanged else ""
+    where = redact(folder)
+    print(f"Wrote the {what} of {done.written:,} images to {where}{same}{empty}", file=sys.stderr)
     for name in done.left_over[:_MOST_NAMED]:
         print(one_line(f"left over: {name}"), file=sys.stderr)
     if done.left_over:
         kept = f"{len(done.left_over):,} older files, of images that are not in the store"
-        print(f"{folder} still holds {kept}; a new folder would not", file=sys.stderr)
+        print(f"{where} still holds {kept}; a new folder would not", file=sys.stderr)
     return status
 
 

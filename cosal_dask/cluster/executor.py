@@ -8,6 +8,7 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from itertools import chain
@@ -35,6 +36,7 @@ ATTEMPTS = 3
 STALL_SECONDS = 4 * 3600  # well past a stuck worker's restart, and others' jobs on the cluster
 _POLL_SECONDS = 0.25
 _CENSUS_SECONDS = 2
+_ASIDE_SECONDS = 600
 _WORKER_DIED = "its worker died"
 
 
@@ -100,6 +102,20 @@ class Executor:
             bar = tqdm(done, name, len(tasks), False, disable=hidden, unit=" blocks", delay=0.5)
             results = dict(iter(bar))
         return [results[number] for number in range(len(tasks))]
+
+    def aside(self, task: Task) -> Callable[[], Any]:
+        """Start a short task before all others. Any thread may; if it fails, it is done here."""
+        if (client := self.client) is None:
+            return task
+        key = f"cosal-{task.name}-{self._token}", uuid.uuid4().hex
+        future = client.submit(Sealed(task), key=key, priority=1)
+
+        def result() -> Any:
+            with suppress(Exception, CancelledError):
+                return future.result(_ASIDE_SECONDS)
+            return task()
+
+        return result
 
     def run(
         self, next_task: Callable[[], Task | None], is_known: Callable[[], bool] = lambda: True

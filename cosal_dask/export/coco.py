@@ -1,15 +1,20 @@
-"""Masks as a COCO annotation file: a category for each group, a run-length mask for each object."""
+"""Masks as a COCO annotation file: a category for each group, and a mask for each object."""
 
 import json
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.io.outputs import replacing
+from cosal_dask.export.folder import OutputFolder
+from cosal_dask.export.outlines import objects_of, polygons_of
+from cosal_dask.export.pictures import Renderer
+from cosal_dask.io import filesystem
+from cosal_dask.io.outputs import COCO_FILE
+from cosal_dask.io.sources.base import Source
+from cosal_dask.store import Store
 from cosal_dask.store.walk import StoredImage
 
 _OPENING = b'{"info": {"description": "Common objects found by cosal-dask"}, "licenses": []'
@@ -17,9 +22,24 @@ _OPENING = b'{"info": {"description": "Common objects found by cosal-dask"}, "li
 Json = dict[str, Any]
 
 
-def kinds_of(path: str) -> tuple[str, ...]:
-    with Path(path).open("rb") as file:
-        return ("coco",) if file.read(len(_OPENING)) == _OPENING else ()
+def claim(folder: OutputFolder, store: Store) -> None:
+    def kinds_of(location: str) -> tuple[str, ...]:
+        return ("coco",) * (filesystem.of(location).read(location, 0, len(_OPENING)) == _OPENING)
+
+    folder.claim([COCO_FILE], "coco", kinds_of)
+
+
+def note(renderer: Renderer, result: StoredImage, folder: OutputFolder) -> tuple[bool, Any]:
+    """The image's size, and its annotations but for their numbers."""
+    mask, options, annotations = renderer.mask(result), renderer.options, []
+    score = round(float(result.arrays["presence"]), 4)
+    for own in objects_of(mask, len(result.arrays["masks"])) if options.instances else [mask]:
+        if (described := describe_mask(own)) and options.polygons:
+            # A corner is the middle of a pixel.
+            described["segmentation"] = [(ring + 0.5).ravel().tolist() for ring in polygons_of(own)]
+        if described and described["segmentation"]:
+            annotations.append({"score": score, **described})
+    return bool(annotations), [result.size, annotations]
 
 
 def describe_mask(mask: NDArray[np.bool_]) -> Json | None:
@@ -48,32 +68,23 @@ def _pack(runs: NDArray[np.int64]) -> str:
     return bytes(((rests & 31) + 32 * more + 48)[used].astype(np.uint8)).decode()
 
 
-def write_coco(
-    path: Path, groups: Sequence[str], masks: Iterable[tuple[StoredImage, str, Json | None]]
-) -> None:
-    """`masks` holds each result with its image's file name and what `describe_mask` gave."""
-    categories = {group: number for number, group in enumerate(groups, 1)}
+def finish(folder: OutputFolder, store: Store, source: Source | None, noted: Iterable[Any]) -> None:
+    categories = {group: number for number, group in enumerate(store.groups, 1)}
     numbers: dict[str, int] = {}
     images: list[bytes] = []
-    with replacing(path) as file:
+    with folder.writing(COCO_FILE) as file:
         named = [{"id": number, "name": group} for group, number in categories.items()]
         file.write(_OPENING + b',\n"categories": ' + _dump(named) + b',\n"annotations": [')
         written = 0
-        for result, file_name, described in masks:
-            if result.id not in numbers:
-                numbers[result.id] = len(numbers) + 1
-                height, width = result.size
+        for group, id, _, ((height, width), annotations) in noted:
+            if id not in numbers:
+                numbers[id], file_name = len(numbers) + 1, source.path_of(id) if source else id
                 image = {"file_name": file_name, "height": height, "width": width}
-                images.append(_dump({"id": numbers[result.id], **image, "cosal_id": result.id}))
-            if described:
+                images.append(_dump({"id": numbers[id], **image, "cosal_id": id}))
+            for annotation in annotations:
                 written += 1
-                annotation = {
-                    "id": written,
-                    "image_id": numbers[result.id],
-                    "category_id": categories[result.group],
-                    "score": round(float(result.arrays["presence"]), 4),
-                }
-                file.write((b",\n" if written > 1 else b"\n") + _dump(annotation | described))
+                own = {"id": written, "image_id": numbers[id], "category_id": categories[group]}
+                file.write((b",\n" if written > 1 else b"\n") + _dump(own | annotation))
         file.write(b'],\n"images": [\n' + b",\n".join(images) + b"]}\n")
 
 

@@ -1,125 +1,102 @@
-"""The folder that an export fills, and the account of what went into it."""
+"""The folder that an export fills, on a disk or on object storage."""
 
+import io
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import IO
 
 from cosal_dask.errors import CosalError, UsageError
-from cosal_dask.host.threads import thread_map
-from cosal_dask.io import outputs
+from cosal_dask.io import filesystem, outputs
 from cosal_dask.io.naming import fold
-from cosal_dask.io.urls import is_url, redact
+from cosal_dask.store.files import Files
 
-T = TypeVar("T")
-R = TypeVar("R")
-
-
-@dataclass
-class Exported:
-    """How many results were written, and why each of the others was not, by id."""
-
-    written: int = 0
-    empty: int = 0  # of the written ones, those whose mask holds no object
-    skipped: dict[str, str] = field(default_factory=dict)
-    left_over: list[str] = field(default_factory=list)  # files of images that the store has lost
-
-    def each(
-        self,
-        work: Callable[[T], R],
-        tasks: Iterable[tuple[str, T]],
-        threads: int | None,
-        progress: Callable[[], object],
-        advice: str = "",
-    ) -> Iterator[R]:
-        """Work on all cores, in order, on pairs of an id and a task. Failures are noted."""
-
-        def attempt(task: tuple[str, T]) -> tuple[str, R | CosalError]:
-            try:
-                return task[0], work(task[1])
-            except CosalError as error:
-                return task[0], CosalError(str(error))  # its traceback would keep pixels alive
-
-        for id, value in thread_map(attempt, tasks, threads):
-            progress()
-            if isinstance(value, CosalError):
-                self.skipped[id] = str(value)
-            else:
-                self.written += 1
-                yield value
-        if self.skipped and not self.written:
-            cause = next(iter(self.skipped.values()))
-            raise CosalError(f"no image could be read ({cause}){advice}")
+KindsOf = Callable[[str], Sequence[str]]  # what the file at a location is, if it is ours
 
 
 class OutputFolder:
     """It replaces files of the same kind that cosal wrote, and never any other."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        if is_url(os.fspath(folder)):
-            raise UsageError(f"cannot write to {redact(os.fspath(folder))}; name a local folder")
-        self.root = Path(folder)
-        if self.root.is_file():
+        self.files = Files(folder, "folder")
+        self.root, self._is_local = self.files.location, self.files.system is filesystem.LOCAL
+        if self.files.system is filesystem.REMOTE:
+            raise UsageError(f"cannot write to {self.files.name}; name a folder or a bucket")
+        if self._is_local and Path(self.root).is_file():
             raise UsageError(f"{folder} is a file; name a folder to write into")
-        self._is_new = not self.root.exists()
-        self._made: set[Path] = set()
 
+    @cached_property
     def folds_case(self) -> bool:
         """Whether this disk takes `A` for `a`."""
-        self.root.mkdir(parents=True, exist_ok=True)
+        if not self._is_local:
+            return False
+        Path(self.root).mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(prefix=".probe", dir=self.root) as probe:
-            return (self.root / Path(probe.name).name.upper()).exists()
+            return Path(self.root, Path(probe.name).name.upper()).exists()
 
-    def claim(
-        self,
-        names: Iterable[str],
-        kind: str,
-        kinds_of: Callable[[str], Sequence[str]] = outputs.kinds_of,
-    ) -> None:
+    @cached_property
+    def _held(self) -> dict[str, str]:
+        """The files that it had at the start, each under the key that the disk knows it by."""
+        return {self._key(name): name for name in self.files.all_names()}
+
+    def holds(self, name: str) -> bool:
+        return self._key(name) in self._held
+
+    def held_under(self, folder: str) -> list[str]:
+        return sorted(name for name in self._held.values() if name.startswith(folder))
+
+    def claim(self, names: Iterable[str], kind: str, kinds_of: KindsOf = outputs.kinds_of) -> None:
         """Refuse, before anything is written, if one of these files is not our own of this kind."""
-        for name in () if self._is_new else names:
-            path = f"{self.root}/{name}"
-            try:
-                os.lstat(path)
-            except FileNotFoundError:
-                continue
-            except NotADirectoryError:  # such as a video, whose frames' folder has its name
-                path = next(str(parent) for parent in Path(path).parents if parent.exists())
-            if kind not in (kinds := kinds_of(path)):
+        in_the_way = set[str]()
+        for name in names if self._held or self._is_local else ():
+            # Such as a video, whose frames' folder has its name.
+            in_the_way.update(filter(self.holds, [name, *_folders_of(name)]))
+            if self._is_local and os.path.lexists(f"{self.root}/{name}"):  # behind a link, too
+                in_the_way.add(name)
+        found = self.files.each(lambda name: kinds_of(f"{self.root}/{name}"), sorted(in_the_way))
+        for name, kinds in zip(sorted(in_the_way), found, strict=True):
+            if kind not in kinds:
                 cause = f"is one of cosal's {kinds[0]}" if kinds else "cosal did not write it"
-                raise CosalError(f"{path} exists and {cause}; choose another folder")
-        outputs.mark_folder(self.root)
+                raise CosalError(
+                    f"{self.files.name}/{name} exists and {cause}; choose another folder"
+                )
 
-    def claim_all(self, names: Iterable[str], kind: str) -> list[str]:
-        """Claim the files of a whole export, and name those of earlier ones that it leaves."""
-        if not (self.root / outputs.MARKER).exists():
-            self.claim(names, kind)
+    def mark(self) -> None:
+        self.write({outputs.MARKER: outputs.MARKER_TEXT})
+
+    def left_over(self, wanted: Iterable[str], kind: str) -> list[str]:
+        """The files of this kind, from earlier exports, that are not among those `wanted`."""
+        if not self.holds(outputs.MARKER):
             return []
-        self.claim(names := list(names), kind)
-        key = fold if self.folds_case() else str
-        wanted, left_over = set(map(key, names)), []
-        for folder, children, files in os.walk(self.root):
-            if outputs.MARKER in files and Path(folder) != self.root:  # another export's
-                children.clear()
-                continue
-            prefix = Path(folder).relative_to(self.root).as_posix()
-            for name in (f"{prefix}/{file}".removeprefix("./") for file in files):
-                if key(name) not in wanted and kind in outputs.kinds_of(f"{self.root}/{name}"):
-                    left_over.append(name)
-        return sorted(left_over)
+        inner = f"/{outputs.MARKER}"
+        others = tuple(
+            n.removesuffix(outputs.MARKER) for n in self._held.values() if n.endswith(inner)
+        )
+        rest = (self._held[key] for key in self._held.keys() - set(map(self._key, wanted)))
+        names = sorted(name for name in rest if not name.startswith(others))
+        found = self.files.each(lambda name: outputs.kinds_of(f"{self.root}/{name}"), names)
+        return [name for name, kinds in zip(names, found, strict=True) if kind in kinds]
 
-    def place(self, name: str) -> Path:
-        path = self.root / name
-        if path.parent not in self._made:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._made.add(path.parent)
-        return path
+    def write(self, contents: Mapping[str, bytes]) -> None:
+        self.files.write(contents, durable=False)
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[IO[bytes]]:
+        """For a large file, which appears once it is whole."""
+        if self._is_local:
+            Path(self.root, name).parent.mkdir(parents=True, exist_ok=True)
+            with outputs.replacing(Path(self.root, name)) as file:
+                yield file
+        else:
+            yield (buffer := io.BytesIO())
+            self.write({name: buffer.getvalue()})
+
+    def _key(self, name: str) -> str:
+        return fold(name) if self.folds_case else name
 
 
-def check_choice(what: str, choices: Sequence[str], crop: bool) -> None:
-    if what not in choices:
-        raise UsageError(f"cannot write {what!r}; choose from {', '.join(choices)}")
-    if crop and what != "cutouts":
-        raise UsageError("--crop goes with --what cutouts")
+def _folders_of(name: str) -> list[str]:
+    return [name[:place] for place, letter in enumerate(name) if letter == "/"]

@@ -2,21 +2,25 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from fractions import Fraction
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from cosal_dask.errors import CosalError
+from cosal_dask.export.job import ExportJob
+from cosal_dask.export.outcome import Exported
+from cosal_dask.export.pictures import Renderer, read_ahead
 from cosal_dask.io import outputs
 from cosal_dask.io.images.scaling import Pixels
+from cosal_dask.io.naming import Names
 from cosal_dask.io.video.frames import time_order
+from cosal_dask.store import Store
 from cosal_dask.store.walk import StoredImage
-
-if TYPE_CHECKING:
-    from cosal_dask.store import Store
 
 FILE_NAME = "overlay.mp4"
 FRAME_RATE = 25  # of frames that carry no time
@@ -29,7 +33,38 @@ _ROWS_AT_ONCE = 256
 _BT601 = 6  # FFmpeg converts with this matrix; players would guess another for large frames
 
 
-def frames_of(store: "Store", group: str) -> Iterator[StoredImage]:
+def write_all(job: ExportJob) -> Exported:
+    store, folder, outcome, source = job.store, job.folder, Exported(), job.source
+    assert source
+    if not (videos := sorted(store.videos.intersection(store.groups))):
+        raise CosalError(
+            f"{store.files.name} holds no video; for folders of frames, run with --frames"
+        )
+    names, renderer = Names(store.groups, folder.folds_case), Renderer(source.find, job.options)
+    files = {video: names.folder_of(video) + FILE_NAME for video in videos}
+    folder.claim(files.values(), "overlay")
+    outcome.left_over = folder.left_over(files.values(), "overlay")
+    folder.mark()
+
+    def with_frame(result: StoredImage) -> StoredImage:
+        with suppress(CosalError):
+            return replace(result, frame=read_ahead(source.find(result.id)))
+        return result
+
+    def drawn(result: StoredImage) -> tuple[str, Pixels, float | None]:
+        picture = renderer.picture(result)
+        pixels = draw(picture.rgb(), renderer.mask(result, picture))
+        return result.group, pixels, result.frame.second if result.frame else None
+
+    frames = ((each.id, with_frame(each)) for video in videos for each in frames_of(store, video))
+    found = outcome.each(drawn, frames, job.threads, job.progress)
+    for video, own in itertools.groupby(found, lambda frame: frame[0]):
+        with folder.writing(files[video]) as file:
+            write_video(file, (frame[1:] for frame in own))
+    return outcome
+
+
+def frames_of(store: Store, group: str) -> Iterator[StoredImage]:
     """A video group's results in order of time."""
     ids = store.read(group, ["ids"])["ids"].tolist()
     order = time_order(ids)
@@ -53,13 +88,13 @@ def draw(image: Pixels, mask: NDArray[np.bool_]) -> Pixels:
     return drawn
 
 
-def write_video(path: Path, frames: Iterable[tuple[Pixels, float | None]]) -> None:
-    """H.264, from RGB frames and the second of each, whole or not at all."""
+def write_video(file: IO[bytes], frames: Iterable[tuple[Pixels, float | None]]) -> None:
+    """H.264, from RGB frames and the second of each."""
     import av
 
     frames = iter(frames)
     first = next(frames)
-    with outputs.replacing(path) as file, av.open(file, "w", format="mp4") as container:
+    with av.open(file, "w", format="mp4") as container:
         container.metadata["comment"] = outputs.VIDEO_SIGNATURE
         stream = container.add_stream("libx264", FRAME_RATE, {"preset": "veryfast", "crf": "20"})
         encoder, (height, width) = stream.codec_context, first[0].shape[:2]

@@ -60,6 +60,12 @@ def mirrored(ids: Sequence[str], fold_case: bool = False) -> dict[str, str]:
     return dict(chain.from_iterable(pairs))
 
 
+def flat_names(ids: Sequence[str], fold_case: bool = False) -> dict[str, str]:
+    """A name for each id within one folder."""
+    spellings = (lambda id: _safe(without_extension(id)), _safe, _hashed)
+    return dict(zip(ids, _distinct(ids, spellings, fold if fold_case else str), strict=True))
+
+
 def without_extension(path: str) -> str:
     """Only an image's extension goes: the id `SKU-1.5` has none."""
     return path.rpartition(".")[0] if path.lower().endswith(IMAGE_SUFFIXES) else path

@@ -19,7 +19,8 @@ from cosal_dask.io.filesystem.local import drafts_of
 from cosal_dask.io.images.scaling import Pixels
 
 MARKER = ".cosal-output"
-COCO_FILE = "coco.json"
+MARKER_TEXT = b"cosal does not read its own pictures under here as input.\n"
+COCO_FILE, YOLO_FILE = "coco.json", "data.yaml"
 
 
 def _chunk(body: bytes) -> bytes:
@@ -29,6 +30,8 @@ def _chunk(body: bytes) -> bytes:
 _CHUNK = _chunk(b"tEXtSoftware\0cosal-dask")
 _KIND = b"tEXtTitle\0"
 _PNG_HEADER_BYTES = 33
+_JFIF_BYTES, _COMMENT = 20, b"\xff\xfe\0\x0ccosal-dask"
+_SIGNATURES = {".png": (_PNG_HEADER_BYTES, _CHUNK), ".jpg": (_JFIF_BYTES, _COMMENT)}
 _GREY, _RGBA = 0, 6  # colour types, at byte 25
 VIDEO_SIGNATURE = "made by cosal-dask"  # the comment in an MP4 file
 # The fastest to write, and the smallest too for maps that were scaled up.
@@ -40,7 +43,7 @@ _PNG_OPTIONS = (
 
 def mark_folder(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / MARKER).write_text("cosal does not read its own pictures under here as input.\n")
+    (folder / MARKER).write_bytes(MARKER_TEXT)
 
 
 def sign_png(png: bytes, kind: str = "", profile: bytes = b"") -> bytes:
@@ -49,28 +52,39 @@ def sign_png(png: bytes, kind: str = "", profile: bytes = b"") -> bytes:
     return png[:_PNG_HEADER_BYTES] + chunks + png[_PNG_HEADER_BYTES:]
 
 
-def write_png(path: Path, pixels: Pixels, kind: str = "", profile: bytes = b"") -> None:
-    """Write a signed PNG, whole or not at all. Channels are in OpenCV's order: grey or BGR(A)."""
-    png = cv2.imencode(".png", pixels, _PNG_OPTIONS)[1].tobytes()
+def sign_jpeg(jpeg: bytes) -> bytes:
+    """After the JFIF header, which must come first."""
+    return jpeg[:_JFIF_BYTES] + _COMMENT + jpeg[_JFIF_BYTES:]
+
+
+def encode_png(pixels: Pixels, kind: str = "", profile: bytes = b"") -> bytes:
+    """Signed. Channels are in OpenCV's order: grey or BGR(A)."""
+    return sign_png(cv2.imencode(".png", pixels, _PNG_OPTIONS)[1].tobytes(), kind, profile)
+
+
+def write_png(path: Path, pixels: Pixels, kind: str = "") -> None:
     with replacing(path) as file:
-        file.write(sign_png(png, kind, profile))
+        file.write(encode_png(pixels, kind))
 
 
 def kinds_of(path: str) -> tuple[str, ...]:
-    """What a local picture or video of ours may be, such as "masks". Nothing if it is not ours."""
+    """What a picture or video of ours may be, such as "masks". Nothing if it is not ours."""
     if not is_our_output(path):
         return ()
     if path.endswith(".mp4"):
         return ("overlay",)
-    with Path(path).open("rb") as file:
-        header = file.read(_PNG_HEADER_BYTES + len(_CHUNK))
-        chunk = file.read(64)
+    if path.endswith(".jpg"):
+        return ("yolo",)
+    header = filesystem.of(path).read(path, 0, 128)
+    chunk = header[_PNG_HEADER_BYTES + len(_CHUNK) :]
     if chunk.startswith(_KIND, 4):
         return (chunk[4 + len(_KIND) : 8 + int.from_bytes(chunk[:4])].decode(errors="replace"),)
     # Version 0.1 named no kind, so its pixels must tell.
     if header[25] != _GREY:
         return ("cutouts",) if header[25] == _RGBA else ("search hits",)
-    grey = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_GRAYSCALE)
+    grey = cv2.imdecode(
+        np.frombuffer(filesystem.of(path).read(path), np.uint8), cv2.IMREAD_GRAYSCALE
+    )
     if grey is None or not grey.any():
         return ("maps", "masks")
     return ("masks",) if np.isin(grey, (0, 255)).all() else ("maps",)
@@ -96,11 +110,11 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 def is_our_output(location: str) -> bool:
     if location.endswith(".mp4"):
         return _is_our_video(location)
-    if not location.endswith(".png"):
+    if location[-4:] not in _SIGNATURES:
         return False
-    length = _PNG_HEADER_BYTES + len(_CHUNK)
+    start, signature = _SIGNATURES[location[-4:]]
     try:
-        return filesystem.of(location).read(location, 0, length).endswith(_CHUNK)
+        return filesystem.of(location).read(location, start, start + len(signature)) == signature
     except OSError:
         return False
 

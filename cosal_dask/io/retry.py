@@ -4,7 +4,9 @@ import errno
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
 from typing import TypeVar
 
 from cosal_dask.errors import CosalError
@@ -13,6 +15,8 @@ from cosal_dask.io.urls import http_status, root_cause
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+LONGEST_ASKED = 60  # seconds of one wait
 
 _LASTING = (CosalError, FileNotFoundError, FileExistsError, PermissionError, ValueError)
 _LASTING_ERRNOS = (errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL, errno.ENOSPC)
@@ -27,6 +31,17 @@ def may_pass(error: BaseException) -> bool:
     if aws := sys.modules.get("botocore.exceptions"):
         lasting += aws.NoCredentialsError, aws.PartialCredentialsError, aws.ParamValidationError
     return not isinstance(error, lasting) and getattr(error, "errno", None) not in _LASTING_ERRNOS
+
+
+def retry_after(error: object) -> float:
+    """The seconds that a server has asked us to wait."""
+    assert isinstance(error, BaseException)
+    text = (getattr(root_cause(error), "headers", None) or {}).get("Retry-After", "").strip()
+    with suppress(ValueError):
+        return (
+            int(text) if text.isdecimal() else parsedate_to_datetime(text).timestamp() - time.time()
+        )
+    return 0
 
 
 @dataclass
@@ -63,7 +78,9 @@ class Retry:
             ]
             if not (pending and self.waits) or time.monotonic() > deadline:
                 break
-            time.sleep(wait)
+            asked = min(max(0, *(retry_after(outcomes[i]) for i in pending)), LONGEST_ASKED)
+            deadline += asked
+            time.sleep(max(wait, asked))
             again = thread_each(attempt, [values[i] for i in pending], threads)
             for index, outcome in zip(pending, again, strict=True):
                 outcomes[index] = outcome

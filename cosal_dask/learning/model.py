@@ -13,17 +13,19 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from cosal_dask.errors import CosalError, UsageError
 from cosal_dask.io import outputs
-from cosal_dask.io.images.scaling import Pixels, scale_map
+from cosal_dask.io.images.picture import Picture
+from cosal_dask.io.images.scaling import Pixels, scale_map, shrink
 from cosal_dask.io.loading import as_picture
 from cosal_dask.learning.features import APPEARANCE, CODES, CONTEXT, SIDE, Floats, View
+from cosal_dask.learning.tokens import Detector, Number
 
 MAX_ROUNDS = 10
 MAX_FILE_BYTES = 2**24
+NO_TOKENS = np.zeros((SIDE, SIDE), np.float32)
 
 _OPENING = b'{"format":"cosal-dask auto-context"'
 _STRICT = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-Number = Annotated[float, Field(ge=-1e6, le=1e6)]
 Table = Annotated[list[Number], Field(min_length=CODES, max_length=CODES)]
 
 
@@ -34,10 +36,11 @@ class Round(BaseModel):
 
     weights: list[Number] = Field(min_length=APPEARANCE + CONTEXT, max_length=APPEARANCE + CONTEXT)
     bias: Number
+    token_weight: Number = 0
     agreement: Number = 0  # max-F against the masks that it learned from
 
-    def opinion(self, planes: list[Floats]) -> Floats:
-        half_logits = np.full((SIDE, SIDE), self.bias / 2, np.float32)
+    def opinion(self, planes: list[Floats], by_tokens: Floats) -> Floats:
+        half_logits = (self.bias + self.token_weight * by_tokens) / 2
         for plane, weight in zip(planes, self.weights, strict=False):
             cv2.scaleAdd(plane, weight / 2, half_logits, half_logits)
         return np.asarray((1 + np.tanh(half_logits)) / 2)
@@ -49,11 +52,17 @@ class Model(BaseModel):
     model_config = _STRICT
 
     format: Literal["cosal-dask auto-context"] = "cosal-dask auto-context"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     group: str
     images: int
     rounds: list[Round] = Field(min_length=1, max_length=MAX_ROUNDS + 1, repr=False)
     likelihoods: list[Table] = Field(min_length=4, max_length=4, repr=False)
+    tokens: Detector | None = None
+
+    @property
+    def side(self) -> int:
+        """The size that images are scaled to."""
+        return self.tokens.settings.side if self.tokens else SIDE
 
     @cached_property
     def _tables(self) -> Floats:
@@ -61,18 +70,21 @@ class Model(BaseModel):
 
     def predict(self, image: Any, rounds: int | None = None) -> NDArray[np.float32]:
         """A map in [0, 1] at the size of `image`: a path, a URL, an array or a Pillow image."""
-        picture = as_picture(image, SIDE)
-        saliency = scale_map(self.classify(picture.rgb(SIDE), rounds), picture.size)
+        picture = as_picture(image, self.side)
+        saliency = scale_map(self.classify(picture, rounds), picture.size)
         return saliency if picture.alpha is None else saliency * (picture.alpha > 0)
 
-    def classify(self, pixels: Pixels, rounds: int | None = None) -> Pixels:
-        """A map of bytes for RGB (SIDE, SIDE, 3), after so many rounds of context, or all."""
+    def classify(self, picture: Picture, rounds: int | None = None) -> Pixels:
+        """A map of bytes (SIDE, SIDE), after so many rounds of context, or all."""
         first, *later = self.up_to(rounds)
-        view = View.of(pixels)
+        pixels = picture.rgb(self.side)
+        view, by_tokens = View.of(shrink(pixels, SIDE)), NO_TOKENS
+        if self.tokens:
+            by_tokens = self.tokens.plane(pixels)
         appearance = view.appearance(self._tables)
-        opinion = first.opinion(appearance)
+        opinion = first.opinion(appearance, by_tokens)
         for round in later:
-            opinion = round.opinion(appearance + view.context(opinion))
+            opinion = round.opinion(appearance + view.context(opinion), by_tokens)
         return np.asarray(cv2.convertScaleAbs(opinion, alpha=255))
 
     def up_to(self, rounds: int | None) -> list[Round]:

@@ -7,7 +7,10 @@ from typing import get_args
 
 import numpy as np
 
-from cosal_dask.export.folder import Exported, OutputFolder, check_choice
+from cosal_dask.errors import UsageError
+from cosal_dask.export.folder import OutputFolder
+from cosal_dask.export.options import Options
+from cosal_dask.export.outcome import Exported
 from cosal_dask.export.pictures import Kind, Renderer, read_ahead
 from cosal_dask.io.loading import as_picture
 from cosal_dask.io.naming import Names
@@ -32,13 +35,15 @@ def predict(
     progress: Callable[[], object] = lambda: None,
 ) -> Exported:
     """Write `folder/<group>/<stem>.png` for an image, a folder, a manifest or a video."""
-    check_choice(what, get_args(Kind), crop)
+    if what not in get_args(Kind):
+        raise UsageError(f"cannot write {what!r}; choose from {', '.join(get_args(Kind))}")
+    options = Options(what, crop=crop)
     classifier = model if isinstance(model, Model) else load_model(model)
     classifier.up_to(rounds)
     outcome = Exported()
     groups = _list(source, outcome)
     output = OutputFolder(folder)
-    names = Names([group.name for group in groups], output.folds_case())
+    names = Names([group.name for group in groups], output.folds_case)
     tasks = [
         (item, group.name, name)
         for group in groups
@@ -47,20 +52,22 @@ def predict(
         )
     ]
     output.claim((f"{name}.png" for _, _, name in tasks), what)
-    renderer = Renderer({item.id: item for item, _, _ in tasks}.__getitem__, crop=crop)
+    output.mark()
+    renderer = Renderer({item.id: item for item, _, _ in tasks}.__getitem__, options)
 
     def write(task: tuple[Item, str, str, Frame | None]) -> bool:
         item, group, name, frame = task
-        picture = frame.picture if frame else as_picture(item, SIDE)
-        saliency, size = classifier.classify(picture.rgb(SIDE), rounds), picture.size
+        picture = frame.picture if frame else as_picture(item, classifier.side)
+        saliency, size = classifier.classify(picture, rounds), picture.size
         if (shown := picture.visible(SIDE)) is not None:
             saliency *= shown
         arrays = {"maps": saliency, "masks": (saliency > 127).view(np.uint8)}
-        return renderer.write(what, StoredImage(group, item.id, name, size, arrays, frame), output)
+        return renderer.write(StoredImage(group, item.id, name, size, arrays, frame), output)
 
     ready = ((item.id, (item, group, name, read_ahead(item))) for item, group, name in tasks)
     found = outcome.each(write, ready, threads, progress)
     outcome.empty = sum(not has_object for has_object in found)
+    outcome.check_any()
     return outcome
 
 

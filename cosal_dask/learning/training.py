@@ -1,7 +1,6 @@
 """Learning a group's object from a store's own masks, which take the place of labels."""
 
 import difflib
-import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,8 +10,10 @@ from cosal_dask.errors import CosalError, UsageError
 from cosal_dask.evaluation import metrics
 from cosal_dask.io.images.scaling import Pixels, scale_mask, shrink
 from cosal_dask.io.sources.base import Skipped
+from cosal_dask.io.sources.choice import SourceLike
 from cosal_dask.learning.features import APPEARANCE, CODE_SHAPES, CONTEXT, SIDE, Floats, View
-from cosal_dask.learning.model import MAX_ROUNDS, Model, Round
+from cosal_dask.learning.model import MAX_ROUNDS, NO_TOKENS, Model, Round
+from cosal_dask.learning.tokens import Detector
 from cosal_dask.store import originals
 from cosal_dask.store.walk import StoreLike, as_store, seems_absent, source_of, spread
 
@@ -29,7 +30,7 @@ def learn(
     group: str | None = None,
     *,
     rounds: int = ROUNDS,
-    source: str | os.PathLike[str] | None = None,
+    source: SourceLike | None = None,
     skipped: list[Skipped] | None = None,
 ) -> Model:
     """Train a pixel classifier on one group's results, with no labels.
@@ -72,7 +73,14 @@ def learn(
         raise CosalError(f"{lost[0].id}: {lost[0].cause}; give --source if the images moved")
     if skipped is not None:
         skipped += lost
-    return fit(group, pixels, np.array(masks), rounds)
+    if np.min(masks) == np.max(masks):
+        raise CosalError(f"the masks of group {group!r} show no object against a background")
+    if "token" not in store.arrays:
+        return fit(group, pixels, np.array(masks), rounds, [NO_TOKENS] * len(pixels))
+    full = list(images.values()), np.array([own[id] for id in images])
+    detector, planes = Detector.fit(store.settings, *full)
+    model = fit(group, pixels, np.array(masks), rounds, planes)
+    return model.model_copy(update={"tokens": detector})
 
 
 def _chosen(groups: Sequence[str], group: str | None) -> str:
@@ -87,10 +95,14 @@ def _chosen(groups: Sequence[str], group: str | None) -> str:
     raise CosalError(f"there is no group {group!r}; {hint}")
 
 
-def fit(group: str, images: Sequence[Pixels], masks: NDArray[np.bool_], rounds: int) -> Model:
-    """From RGB images and their masks, both of SIDE x SIDE."""
-    if masks.min() == masks.max():
-        raise CosalError(f"the masks of group {group!r} show no object against a background")
+def fit(
+    group: str,
+    images: Sequence[Pixels],
+    masks: NDArray[np.bool_],
+    rounds: int,
+    by_tokens: Sequence[Floats],
+) -> Model:
+    """From RGB images, their masks and what tokens say of them, all of SIDE x SIDE."""
     views = [View.of(image) for image in images]
     counts = [_count(view, mask) for view, mask in zip(views, masks, strict=True)]
     total = np.sum(counts, axis=0)
@@ -109,9 +121,12 @@ def fit(group: str, images: Sequence[Pixels], masks: NDArray[np.bool_], rounds: 
         chosen = np.zeros(masks.shape, bool)
         chosen.flat[random.integers(masks.size, size=PIXELS)] = True
         chosen.flat[[masks.argmin(), masks.argmax()]] = True  # however small either side is
-        samples = [[plane[places] for plane in planes(i)] for i, places in enumerate(chosen)]
+        samples = [
+            [plane[places] for plane in (by_tokens[i], *planes(i))]
+            for i, places in enumerate(chosen)
+        ]
         round = _regression(np.hstack(samples).T, masks[chosen])
-        opinions = [round.opinion(planes(image)) for image in range(len(views))]
+        opinions = [round.opinion(planes(image), by_tokens[image]) for image in range(len(views))]
         fitted.append(round.model_copy(update={"agreement": _max_f(opinions, masks)}))
     tables = _likelihoods(total).reshape(4, -1).astype(np.float64).round(2).tolist()
     return Model(group=group, images=len(views), rounds=fitted, likelihoods=tables)
@@ -141,8 +156,9 @@ def _regression(samples: Floats, labels: NDArray[np.bool_]) -> Round:
     classifier = LogisticRegression(C=1 / (PENALTY * len(labels)), solver="newton-cholesky")
     classifier.fit((samples - mean) / deviation, labels)
     weights = classifier.coef_[0] / deviation
-    padded = np.pad(weights, (0, APPEARANCE + CONTEXT - len(weights)))
-    return Round(weights=padded.tolist(), bias=float(classifier.intercept_[0] - weights @ mean))
+    on_tokens, *padded = np.pad(weights, (0, 1 + APPEARANCE + CONTEXT - len(weights))).tolist()
+    bias = float(classifier.intercept_[0] - weights @ mean)
+    return Round(weights=padded, bias=bias, token_weight=on_tokens)
 
 
 def _max_f(opinions: Sequence[Floats], masks: NDArray[np.bool_]) -> float:

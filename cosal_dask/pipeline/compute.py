@@ -16,8 +16,9 @@ from cosal_dask.cluster.executor import Executor
 from cosal_dask.cluster.tasks import Event, Failed, Finished, Task
 from cosal_dask.errors import CosalError
 from cosal_dask.host.threads import cores
-from cosal_dask.io.sources.base import Group, ListingError, Skipped
+from cosal_dask.io.sources.base import Group, ListingError, Skipped, Source
 from cosal_dask.pipeline.config import Job
+from cosal_dask.pipeline.listing import on_workers
 from cosal_dask.pipeline.plan import Planner
 from cosal_dask.pipeline.progress import Progress
 from cosal_dask.pipeline.summary import LISTED, Summary
@@ -48,9 +49,16 @@ class Computation:
         self._failures: dict[str, list[Skipped]] = defaultdict(list)
         self._hopeless: list[str] = []  # why the groups given up since the last success failed
 
-    def run(self, groups: Iterable[Group]) -> list[ListingError]:
-        """Compute and publish the new and changed groups. Returns why the listing was given up."""
-        with closing(Planner(self._job, groups, self._writer, self._summary)) as self._planner:
+    def run(self, groups: Iterable[Group], source: Source | None = None) -> list[ListingError]:
+        """Compute and publish the new and changed groups. Returns why the listing was given up.
+
+        What `groups` leaves of `source` is listed on the workers.
+        """
+        how = self._executor, self._writer.recipe.key, self._job.settings.frames
+        rest = on_workers(source, *how) if source else ()
+        with closing(
+            Planner(self._job, groups, rest, self._writer, self._summary)
+        ) as self._planner:
             if (images := self._size_up()) != 0:
                 self._dispatch(self._start_workers(images))
                 self._executor.end_step()

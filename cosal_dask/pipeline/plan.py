@@ -5,13 +5,14 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from cosal_dask.io.sources.base import Group, ListingError
 from cosal_dask.pipeline.backlog import Backlog
 from cosal_dask.pipeline.config import Job
+from cosal_dask.pipeline.listing import Listed, describe
 from cosal_dask.pipeline.prune import loss_refusal
 from cosal_dask.pipeline.summary import Summary
-from cosal_dask.pipeline.tasks import divide
 from cosal_dask.store.commit.writer import StoreWriter
 from cosal_dask.store.parts import Piece, fingerprint
 
@@ -30,10 +31,18 @@ def each_alone(groups: Iterable[Group]) -> Iterator[Group]:
 
 
 class Planner:
-    """Starts listing at once. `resumed` fills with pieces that need only be published."""
+    """Starts listing at once. `resumed` fills with pieces that need only be published.
+
+    After `groups` comes the `rest`, which is the fields of a `Listed` for each further group.
+    """
 
     def __init__(
-        self, job: Job, groups: Iterable[Group], writer: StoreWriter, summary: Summary
+        self,
+        job: Job,
+        groups: Iterable[Group],
+        rest: Iterable[Any],
+        writer: StoreWriter,
+        summary: Summary,
     ) -> None:
         self._job, self._shrinking = job, Backlog()
         self.backlog = Backlog()
@@ -47,7 +56,7 @@ class Planner:
         self._error: BaseException | None = None
         self._stopped = False
         self._thread = threading.Thread(
-            target=self._list, args=(groups,), name="cosal-listing", daemon=True
+            target=self._list, args=(groups, rest), name="cosal-listing", daemon=True
         )
         self._thread.start()
 
@@ -69,29 +78,38 @@ class Planner:
         self.backlog.close()
         self._shrinking.close()
 
-    def _list(self, groups: Iterable[Group]) -> None:
-        writer, summary = self._writer, self._summary
+    def _list(self, groups: Iterable[Group], rest: Iterable[Any]) -> None:
         try:
             for group in groups:
                 if self._stopped:
                     return
-                self._latest = group.name, time.monotonic()
-                state = fingerprint(group, writer.recipe.key)
-                is_known = writer.knows(group.name)
-                if writer.is_current(group.name, state):
-                    summary.groups_unchanged += 1
-                    summary.images_unchanged += len(group.items) - len(
-                        self._skipped.get(group.name, ())
-                    )
-                elif writer.turnover.note(group.name, (item.id for item in group.items)):
-                    self._shrinking.put(pickle.dumps((group, state)), len(group.items), True)
-                else:
-                    summary.groups_new += not is_known
-                    self._plan(group, state)
+                state = fingerprint(group, self._writer.recipe.key)
+                if self._has_changed(group.name, state, len(group.items)):
+                    self._consider(describe(group, state))
+            for fields in rest:
+                if self._stopped:
+                    return
+                if self._has_changed(*fields[:3]):
+                    self._consider(Listed._make(fields))
             self._plan_shrinking()
-            summary.listed = True
+            self._summary.listed = True
         except BaseException as error:
             self._error = error
+
+    def _has_changed(self, name: str, state: int, images: int) -> bool:
+        self._latest, summary = (name, time.monotonic()), self._summary
+        summary.groups_new += not self._writer.knows(name)
+        if not self._writer.is_current(name, state):
+            return True
+        summary.groups_unchanged += 1
+        summary.images_unchanged += images - len(self._skipped.get(name, ()))
+        return False
+
+    def _consider(self, group: Listed) -> None:
+        if self._writer.turnover.note(group.name, group.hashes):
+            self._shrinking.put(pickle.dumps(group), group.images, True)
+        else:
+            self._plan(group)
 
     def _plan_shrinking(self) -> None:
         """Groups that have lost images wait until it is known how many images are lost in all."""
@@ -104,19 +122,19 @@ class Planner:
             if refusal:
                 summary.groups_shrunk += 1
             else:
-                self._plan(*pickle.loads(waiting[0]))
+                self._plan(pickle.loads(waiting[0]))
         if refusal:
             summary.undone.append(f"Every image was kept, and its group left as it was: {refusal}")
 
-    def _plan(self, group: Group, state: int) -> None:
+    def _plan(self, group: Listed) -> None:
         self._summary.groups_planned += 1
-        for label, images, packed in divide(group, state):
+        for label, images, packed in group.pieces:
             if piece := self._writer.leftover(label):
                 self._summary.images_resumed += piece.images
                 self.resumed.append(piece)
                 continue
             if len(self.examples) < _EXAMPLES:
-                self.examples.append(group.items[0].location)
+                self.examples.append(group.example)
             self.pieces += 1
             self._summary.images_planned += images
-            self.backlog.put(packed, images, label.pieces > 1)
+            self.backlog.put(packed, images, len(group.pieces) > 1)

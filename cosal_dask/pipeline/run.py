@@ -1,42 +1,48 @@
 """One run, from start to end."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, replace
-from itertools import chain
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from cosal_dask.analysis.analyser import device_for
 from cosal_dask.cluster.config import PathLike
 from cosal_dask.cluster.executor import Executor
 from cosal_dask.errors import CosalError, UsageError
-from cosal_dask.io.sources.base import Group, Source
-from cosal_dask.io.sources.choice import open_source
-from cosal_dask.io.urls import describe_error
+from cosal_dask.io.filesystem import absolute
+from cosal_dask.io.sources.base import IN_MEMORY, Group, Source
+from cosal_dask.io.sources.choice import SourceLike, open_source
+from cosal_dask.io.urls import describe_error, printable, redact
 from cosal_dask.kernels.devices import DeviceName
 from cosal_dask.pipeline.compute import Computation
-from cosal_dask.pipeline.config import Job, make_job
+from cosal_dask.pipeline.config import Export, Job, make_job
+from cosal_dask.pipeline.listing import prepare
 from cosal_dask.pipeline.plan import each_alone
 from cosal_dask.pipeline.prune import settle
 from cosal_dask.pipeline.summary import Summary
 from cosal_dask.settings import Keywords, Settings
 from cosal_dask.store.commit.claim import check_destination, stored_recipe
-from cosal_dask.store.commit.log import Recipe
+from cosal_dask.store.commit.log import Log, Recipe
 from cosal_dask.store.commit.writer import StoreWriter
+from cosal_dask.store.derived.sources import with_kept_indexes
 from cosal_dask.store.files import Files
 from cosal_dask.store.originals import is_same_collection
 from cosal_dask.store.verification import ALONE
+from cosal_dask.store.zarr.metadata import DamagedError
 
 if TYPE_CHECKING:
     from distributed import Client
 
 
 def run(
-    source: PathLike,
+    source: SourceLike,
     store: PathLike,
     method: str | None = None,
     client: "Client | None" = None,
     *,
+    columns: Mapping[str, str] | None = None,
     group_by: Literal["folder", "none", "similarity"] | None = None,
     device: DeviceName | None = None,
     workers: int | None = None,
@@ -48,6 +54,7 @@ def run(
     keep_hours: float | None = None,
     file_timeout_seconds: float | None = None,
     distances: bool | Mapping[str, Any] | None = None,
+    export: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     report: PathLike | None = None,
     settings: Settings | Mapping[str, Any] | None = None,
     progress: bool = True,
@@ -57,8 +64,12 @@ def run(
 
     Parameters
     ----------
-    source, store : path or URL
-        A folder, a manifest or a video, and where the results go.
+    source : path, URL, pandas DataFrame or Arrow table
+        A folder, a manifest, shards or a video. A pattern such as "shards/*.tar" names several.
+    store : path or URL
+        Where the results go.
+    columns : mapping, optional
+        Which of the source's columns is the "path", "image", "group", "id" or "version".
     method, settings, **keywords
         The method and the fields of `Settings`. They default to the store's own, and in a new store
         to those of `Settings`.
@@ -72,8 +83,9 @@ def run(
         Compute everything anew; delete groups that are gone; do so even if very many are.
     keep_hours, file_timeout_seconds : float, optional
         How long replaced results stay for open readers (6), and one file may take to read (120).
-    distances, report : optional
-        Steps that follow: True or the arguments of `update_distances`, and an HTML file to write.
+    distances, export, report : optional
+        Steps that follow: True or the arguments of `update_distances`; those of `export`, or a list
+        of such; and an HTML file to write.
     progress : bool
         Whether to show progress on stderr.
 
@@ -91,33 +103,45 @@ def run(
     if client is not None and (cluster or scheduler or workers):
         raise UsageError("give a client, or the cluster to start, not both")
     keys = {name: given[name] for name in given.keys() - {"client", "progress", "keywords"}}
-    return run_job(make_job(**keys, **keywords), client, progress)
+    table = None if isinstance(source, str | os.PathLike) else source
+    keys["source"] = source if table is None else IN_MEMORY
+    return run_job(make_job(**keys, **keywords), client, progress, table)
 
 
-def run_job(job: Job, client: "Client | None" = None, progress: bool = True) -> Summary:
-    files = Files(job.store)
+def run_job(
+    job: Job, client: "Client | None" = None, progress: bool = True, table: Any = None
+) -> Summary:
+    files, given = Files(job.store), job.source if table is None else table
     if stored := stored_recipe(files):
-        job = job.continuing(stored)
+        job = _continuing(job, stored, files)
     own_files = [files.location, *filter(None, [job.report])]
-    source = open_source(job.source, own_files, job.group_by == "folder", job.settings.frame_step)
+    how = job.group_by == "folder", job.settings.frame_step, job.columns
+    source = with_kept_indexes(open_source(given, own_files, *how), files)
     summary = Summary(source.name, files.name, job.settings.method)
     revision = job.settings.revision()
     executor = Executor(job.cluster, client, progress)
     if job.device == "cuda" and executor.is_local:
         device_for(job.settings, job.device)
-    groups: Iterable[Group] = source.groups()
-    groups = chain([next(iter(groups))], groups)  # an empty source is refused before any writing
-    if job.settings.frames:
-        groups = (replace(group, video=True) for group in groups)
+    # Other machines' cores help with the listing, once they are there.
+    is_shared = job.group_by == "folder" and not executor.is_local
+    groups: Iterable[Group] = source.groups(lambda: is_shared and executor.is_started)
+    if hasattr(source, "check"):  # shards, whose indexes can only be kept once the store is claimed
+        source.check()
+    else:
+        groups = _begun(groups)  # an empty source is refused before any writing
     is_other = stored is not None and not is_same_collection(files.location, source)
 
     with closing(executor), _claimed(job, revision, summary, is_other) as writer:
-        regrouped: set[str] = set()
+        prepare(source, files, executor, job.device)
+        groups, regrouped = _begun(groups), set[str]()
+        executor.end_step()
+        if job.settings.frames:
+            groups = (replace(group, video=True) for group in groups)
         if job.group_by == "similarity":
             groups, regrouped = _regroup(job, revision, source, groups, executor)
         elif job.group_by == "none":
             groups = each_alone(groups)
-        errors = Computation(job, writer, summary, executor).run(groups)
+        errors = Computation(job, writer, summary, executor).run(groups, source)
         summary.left_out = dict(source.left_out.most_common())
         writer.drop_regrouped(regrouped)
         settle(job, writer, source.errors + errors, summary)
@@ -126,15 +150,45 @@ def run_job(job: Job, client: "Client | None" = None, progress: bool = True) -> 
                 done = _update_distances(job, job.store, executor, **job.distances.model_dump())
                 summary.distances = asdict(done)
                 summary.steps.append(str(done))
+        for each in job.export:
+            with _step("export", summary):
+                _export(job, each, given, executor, summary)
     if job.report:  # afterwards, so that it shows this run as finished
         from cosal_dask.report.page import write_report
 
         with _step("report", summary):
-            write_report(job.store, job.report, source=job.source)
+            write_report(job.store, job.report, source=given)
             summary.steps.append(f"Wrote {job.report}")
         with suppress(CosalError):
             writer.claim.record("failed" if summary.undone else "finished")
     return summary
+
+
+def _continuing(job: Job, stored: Recipe, files: Files) -> Job:
+    job = job.continuing(stored)
+    with suppress(DamagedError):
+        header = Log.load(files).header
+        is_same = header["source"] in (job.source, printable(redact(absolute(job.source))))
+        if is_same and not job.columns:
+            return job.model_copy(update={"columns": header.get("columns", {})})
+    return job
+
+
+def _begun(groups: Iterable[Group]) -> Iterable[Group]:
+    return chain([next(groups := iter(groups))], groups)
+
+
+def _export(job: Job, wanted: Export, source: Any, executor: Executor, summary: Summary) -> None:
+    from cosal_dask.export.exporting import export_on
+
+    workers = None if executor.is_local else executor  # here, threads start at once
+    done = export_on(workers, job.store, wanted.folder, wanted.options(), source, job.overwrite)
+    same = f"{done.unchanged:,} were up to date"
+    summary.steps.append(f"Exported {done.written:,} images to {redact(wanted.folder)}; {same}")
+    for id, cause in islice(done.skipped.items(), 1):
+        summary.undone.append(
+            f"The export left out {len(done.skipped):,} images, such as {id}: {cause}"
+        )
 
 
 @contextmanager
@@ -162,7 +216,8 @@ def _claimed(
 ) -> Iterator[StoreWriter]:
     recipe = Recipe.of(job.settings, job.group_by, revision)
     files = Files(job.store)
-    writer = StoreWriter(files, recipe, summary.source, job.overwrite, summary.to_record, is_other)
+    how = job.overwrite, summary.to_record, is_other, job.columns
+    writer = StoreWriter(files, recipe, summary.source, *how)
     ending = {"state": "interrupted"}
     try:
         summary.run = writer.claim.identity["run"]

@@ -15,6 +15,7 @@ from cosal_dask.evaluation.scoring import Evaluation, evaluate
 from cosal_dask.host.threads import thread_map
 from cosal_dask.io.outputs import check_replaceable, replacing
 from cosal_dask.io.sources.base import Source
+from cosal_dask.io.sources.choice import SourceLike
 from cosal_dask.report import gallery
 from cosal_dask.store.walk import StoreLike, as_store, source_of, spread
 
@@ -38,7 +39,7 @@ def write_report(
     file: str | os.PathLike[str],
     *,
     masks: str | os.PathLike[str] | None = None,
-    source: str | os.PathLike[str] | None = None,
+    source: SourceLike | None = None,
 ) -> Report:
     """Show a store's images, maps, masks and distances; with true `masks`, its scores too."""
     path = Path(file)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from cosal_dask.errors import CosalError
@@ -24,7 +24,8 @@ class StorageError(CosalError):
 class Files:
     """`location` reopens these files in another process; `name` is the same without secrets."""
 
-    def __init__(self, location: str | os.PathLike[str]) -> None:
+    def __init__(self, location: str | os.PathLike[str], noun: str = "store") -> None:
+        self._noun = noun
         self.location = filesystem.absolute(location).rstrip("/")
         self.name = redact(self.location)
         self.system = filesystem.of(self.location)
@@ -60,6 +61,19 @@ class Files:
             return []
         return [*found.folders, *found.others, *found.errors]
 
+    def all_names(self) -> list[str]:
+        """The relative path of every file."""
+        missing = (FileNotFoundError,)
+        with suppress(*missing):
+            return self._request(
+                "list", lambda: list(self.system.files_under(self.location)), missing
+            )
+        return []
+
+    def delete(self, paths: Iterable[str]) -> None:
+        located = [f"{self.location}/{path}" for path in paths]
+        self._request("delete from", lambda: self.system.delete(located))
+
     def remove(self, *folders: str) -> None:
         def remove(folder: str) -> None:
             self._request("delete from", lambda: self.system.remove(f"{self.location}/{folder}"))
@@ -83,4 +97,4 @@ class Files:
             if isinstance(error, (*expected, CosalError, MemoryError)):
                 raise
             cause = describe_error(error)
-            raise StorageError(f"cannot {action} the store {self.name}: {cause}") from None
+            raise StorageError(f"cannot {action} the {self._noun} {self.name}: {cause}") from None

@@ -11,7 +11,7 @@ from cosal_dask.errors import CosalError
 from cosal_dask.io.images.picture import Picture
 from cosal_dask.io.images.scaling import Pixels, Size
 from cosal_dask.io.loading import as_picture, load
-from cosal_dask.io.sources.base import Item, Skipped, Source
+from cosal_dask.io.sources.base import IN_MEMORY, Item, Skipped, Source
 from cosal_dask.store import open_store
 from cosal_dask.store.parts import Arrays
 from cosal_dask.store.zarr.metadata import DamagedError
@@ -56,7 +56,7 @@ def read_unchanged(
 def is_same_collection(location: str, source: Source) -> bool:
     """Whether a store's images are those of `source`, which may have moved and changed a little."""
     try:
-        if (store := open_store(location)).source == source.name:
+        if (store := open_store(location)).source == source.name != IN_MEMORY:
             return True
         groups = store.groups[:: -(-len(store.groups) // _EXAMINED)]
         kept = tried = 0

@@ -14,16 +14,18 @@ from cosal_dask.errors import CosalError
 from cosal_dask.io.images.picture import Picture
 from cosal_dask.io.images.scaling import Pixels, scale_map
 from cosal_dask.io.naming import Names, mirrored
-from cosal_dask.io.sources.base import Source
-from cosal_dask.io.sources.choice import open_source
+from cosal_dask.io.sources.base import IN_MEMORY, Source
+from cosal_dask.io.sources.choice import SourceLike, open_source
 from cosal_dask.io.urls import is_url
-from cosal_dask.store import Store, open_store
+from cosal_dask.store import Block, Store, open_store
+from cosal_dask.store.derived.sources import kept_table, with_kept_indexes
 from cosal_dask.store.parts import Arrays
 from cosal_dask.store.zarr.metadata import METADATA
 
 _ROWS_AT_ONCE = 256
 
 StoreLike: TypeAlias = Store | str | os.PathLike[str]
+Label = tuple[str, str, str]  # an image's group, its id, and its exported path without extension
 
 
 class Frame(NamedTuple):
@@ -52,16 +54,13 @@ def is_store(location: str) -> bool:
     return is_url(location) or Path(location, METADATA).exists()
 
 
-def walk(store: Store, arrays: Sequence[str], fold_case: bool = False) -> Iterator[StoredImage]:
-    """Every result, with its row of each of the named arrays."""
+def labelled_blocks(store: Store, fold_case: bool = False) -> Iterator[tuple[Block, list[Label]]]:
     # Under `--group-by none` each image is a group, named by its id.
     alone = mirrored(store.groups, fold_case) if store.group_by == "none" else {}
     names, group_sizes = Names([] if alone else store.groups, fold_case), store.group_sizes
     names_in_huge_groups: dict[str, dict[str, str]] = {}
     for block in store.blocks():
-        listed = block.read(["ids", "sizes"])
-        ids, sizes = listed["ids"].tolist(), listed["sizes"].tolist()
-        labels: list[tuple[str, str, str]] = []
+        ids, labels = block.read(["ids"])["ids"].tolist(), list[Label]()
         for group, count in zip(block.groups, block.counts.tolist(), strict=True):
             here = ids[len(labels) : len(labels) + count]
             if alone:
@@ -75,6 +74,13 @@ def walk(store: Store, arrays: Sequence[str], fold_case: bool = False) -> Iterat
                     names_in_huge_groups = {group: dict(pairs)}
                 paths = [names_in_huge_groups[group][id] for id in here]
             labels += [(group, id, path) for id, path in zip(here, paths, strict=True)]
+        yield block, labels
+
+
+def walk(store: Store, arrays: Sequence[str]) -> Iterator[StoredImage]:
+    """Every result, with its row of each of the named arrays."""
+    for block, labels in labelled_blocks(store):
+        sizes = block.read(["sizes"])["sizes"].tolist()
         for row, label in enumerate(labels):
             if row % _ROWS_AT_ONCE == 0:
                 chunk = block.read(arrays, slice(row, row + _ROWS_AT_ONCE))
@@ -98,11 +104,15 @@ def full_size_map(result: StoredImage, size: tuple[int, int] | None = None) -> P
     return np.asarray(cv2.convertScaleAbs(scaled, alpha=255))
 
 
-def source_of(store: Store, moved_to: str | os.PathLike[str] | None) -> Source:
+def source_of(store: Store, moved_to: SourceLike | None) -> Source:
     """The collection that a store was computed from."""
     try:
-        return open_source(moved_to or store.source, grouped=False)
+        if moved_to is None and store.source == IN_MEMORY and (table := kept_table(store.files)):
+            return open_source(table, grouped=False)
+        location = store.source if moved_to is None else moved_to
+        source = open_source(location, [store.files.location], False, columns=store.columns)
     except CosalError as error:
-        if moved_to:
+        if moved_to is not None:
             raise
         raise CosalError(f"{error}; if it has moved, say where with --source") from None
+    return with_kept_indexes(source, store.files)

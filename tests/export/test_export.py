@@ -93,7 +93,7 @@ def test_a_phone_photos_cutout_is_upright_smooth_and_keeps_its_colour_profile(tm
     with Image.open(tmp_path / "out/IMG_0001.png") as cutout:
         assert cutout.info["icc_profile"] == profile
         assert not cutout.getexif()
-        assert ((np.asarray(cutout)[..., 3] > 0) != truth).mean() < 0.001
+        assert ((np.asarray(cutout)[..., 3] > 127) != truth).mean() < 0.001
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

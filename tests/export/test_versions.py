@@ -73,7 +73,7 @@ def test_a_store_of_format_1_knows_its_pictures(tmp_path):
     add_photo(photos / "bees é/new.png")
     assert export(FOLDER / "store", tmp_path / "out", "cutouts", source=photos).written == 5
     add_photo(photos / "bees é/new.png", seed=1)
-    done = export(FOLDER / "store", tmp_path / "out", "cutouts", source=photos)
+    done = export(FOLDER / "store", tmp_path / "out", "cutouts", source=photos, rebuild=True)
     assert done.skipped == {"bees é/new.png": CHANGED}
 
 

@@ -75,7 +75,7 @@ def test_groups_are_optional_when_they_will_not_be_used(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("m.csv", "file,group\na,g\n", "'path' column"),
+        ("m.csv", "name,group\na,g\n", "'path' column; those found are: name, group"),
         ("m.csv", "", "'path' column"),
         ("m.csv", "path,gruop\na,g\n", "no 'group' column"),
         ("m.csv", "path,group\n", "no images found"),

@@ -1,16 +1,20 @@
+import email.utils
 import http.server
 import threading
+import time
 import zipfile
+from types import SimpleNamespace
 
 import pytest
 
 from cosal_dask.errors import CosalError
-from cosal_dask.io import outputs, urls
-from cosal_dask.io.filesystem import REMOTE
+from cosal_dask.io import filesystem, outputs, urls
+from cosal_dask.io.filesystem import REMOTE, objects
 from cosal_dask.io.filesystem.remote import resolve
 from cosal_dask.io.loading import load, read_image
 from cosal_dask.io.sources.choice import open_source
 from cosal_dask.io.urls import describe_error
+from cosal_dask.store.files import Files
 from tests.io.pictures import JPEG, encoded, listing, scene
 from tests.s3 import s3_bucket  # noqa: F401
 
@@ -222,3 +226,94 @@ def test_a_remote_listing_counts_the_files_left_out(s3_bucket):  # noqa: F811
     source = open_source(s3_bucket)
     assert len(list(source.groups())) == 1
     assert source.left_out == {"": 1, ".psd": 1}
+
+
+def test_a_manifest_on_s3_is_checked_by_listing_or_by_its_own_column(
+    tmp_path, s3_bucket, monkeypatch
+):  # noqa: F811
+    system, root = resolve(s3_bucket)
+    system.pipe({f"{root}/p/{n % 7}/{n}.jpg": JPEG[: n + 1] for n in range(70)})
+    paths = [f"{s3_bucket}/p/{n % 7}/{n}.jpg" for n in range(60, -1, -1)] + [
+        f"{s3_bucket}/p/3/no.jpg"
+    ]
+    expected = sorted(map(filesystem.version_of, paths))
+    asked, version = [], filesystem.OBJECTS.version
+    monkeypatch.setattr(
+        filesystem.OBJECTS, "version", lambda url: asked.append(url) or version(url)
+    )
+    monkeypatch.setattr(objects, "_PAGE", 40)
+    items = next(open_source(manifest_of(tmp_path, paths)).groups()).items
+    assert (sorted(item.version for item in items), asked) == (expected, paths[-1:])
+    (tmp_path / "m.csv").write_text(f"path,group,version\n{paths[0]},g,7")
+    assert (stamp_in(tmp_path / "m.csv"), len(asked)) == ("7", 1)
+
+
+def test_object_storage_reads_ranges_as_a_disk_does(tmp_path, s3_bucket):  # noqa: F811
+    for root in (filesystem.absolute(s3_bucket), tmp_path):
+        system = filesystem.of(file := f"{root}/a b#é")
+        system.create(file, b"0123456789")
+        with pytest.raises(FileExistsError):
+            system.create(file, b"other")
+        ranges = [(0, None), (2, 5), (-3, None), (-99, None), (8, 99), (4, 4), (50, 60), (7, None)]
+        expected = [b"0123456789"[start:stop] for start, stop in ranges]
+        assert [system.read(file, *span) for span in ranges] == expected
+        system.delete([file, f"{root}/never"])
+        with pytest.raises(FileNotFoundError):
+            system.read(file)
+
+
+class Answers(http.server.BaseHTTPRequestHandler):
+    """Each request gets the next of the server's `answers`: a status, headers and a body."""
+
+    def do_GET(self):
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.seen.append(self.path)
+        status, headers, body = self.server.answers.pop(0)
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    do_PUT = do_GET
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def scripted():
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Answers) as server:
+        server.seen, server.address = [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_rate_limit_is_waited_out(scripted, monkeypatch):
+    waits, later = [], email.utils.formatdate(time.time() + 30, usegmt=True)
+    monkeypatch.setattr(
+        "cosal_dask.io.retry.time", SimpleNamespace(**vars(time) | {"sleep": waits.append})
+    )
+    limits = [(429, {"Retry-After": value}, b"") for value in ("12", later)]
+    scripted.answers = [*limits, (200, {}, JPEG)]
+    assert read_image(f"{scripted.address}/a.jpg").shape == (96, 160, 3)
+    assert waits == [12, pytest.approx(28, abs=3)]
+
+
+def test_a_proxy_is_used(scripted, web, monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", scripted.address)
+    scripted.answers = [(200, {}, JPEG)]
+    read_image(url := f"{web[0]}/a.jpg")
+    assert (scripted.seen, web[2]) == ([url], [])
+
+
+def test_a_lost_conditional_write_is_known_by_its_status_alone(scripted, s3_bucket, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("AWS_ENDPOINT_URL", scripted.address)
+    known = {"ETag": "1", "Last-Modified": email.utils.formatdate(usegmt=True)}
+    scripted.answers = [(412, {}, b""), (200, known, b"theirs")]
+    with pytest.raises(FileExistsError):
+        Files(s3_bucket).create("log/1", b"ours")
+    assert len(scripted.seen) == 2

@@ -13,6 +13,7 @@ from cosal_dask.cli import main
 from cosal_dask.learning import model as model_file
 from cosal_dask.learning import predict, training
 from cosal_dask.learning.features import APPEARANCE, CONTEXT, SIDE
+from cosal_dask.learning.model import NO_TOKENS
 from tests.io.pictures import listing
 from tests.known_stores import known_store, photo, save, star
 from tests.video.clips import write_video
@@ -84,7 +85,7 @@ def test_context_mends_what_single_pixels_get_wrong():
     random = np.random.default_rng(0)
     masks = np.array([star((SIDE, SIDE), turn) for turn in range(6)])
     images = [photo(mask ^ (random.random(mask.shape) < 0.25)) for mask in masks]
-    model = training.fit("speckled", images[:5], masks[:5], 2)
+    model = training.fit("speckled", images[:5], masks[:5], 2, [NO_TOKENS] * 5)
     scores = [iou(model.predict(images[5], rounds) > 0.5, masks[5]) for rounds in range(3)]
     assert scores[0] < 0.6 < 0.85 < min(scores[1:])
     assert model.rounds[0].agreement + 0.2 < model.rounds[2].agreement
@@ -94,13 +95,13 @@ def test_context_mends_what_single_pixels_get_wrong():
 
 def test_a_saved_round_gives_scikit_learns_probabilities():
     random = np.random.default_rng(0)
-    planes = random.normal(3, 2, (APPEARANCE + CONTEXT, SIDE, SIDE)).astype(np.float32)
+    planes = random.normal(3, 2, (1 + APPEARANCE + CONTEXT, SIDE, SIDE)).astype(np.float32)
     samples = planes.reshape(len(planes), -1).T
     labels = samples[:, 0] - samples[:, 9] + random.normal(size=len(samples)) > 1
     scaled = (samples - samples.mean(0)) / (samples.std(0) + 0.01)
     oracle = LogisticRegression(C=1 / (training.PENALTY * len(labels)), tol=1e-7)
     expected = oracle.fit(scaled, labels).predict_proba(scaled)[:, 1]
-    found = training._regression(samples, labels).opinion(list(planes))
+    found = training._regression(samples, labels).opinion(list(planes[1:]), planes[0])
     assert np.abs(found.ravel() - expected).max() < 2e-3
 
 
@@ -127,7 +128,7 @@ def test_a_pickle_is_refused_and_not_run(home, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": 2}, "version"),
+        ({"version": 3}, "version"),
         ({"rounds": []}, "rounds"),
         ({"rounds": [{"weights": [0] * 20, "bias": float("nan")}]}, "rounds.0.bias"),
         ({"likelihoods": [[0]] * 4}, "likelihoods.0"),
@@ -186,3 +187,11 @@ def test_unreadable_images_are_named_and_the_rest_is_used(home, tmp_path, capsys
     assert cd.load_model(tmp_path / "m").images == 3
     assert cosal("predict", tmp_path / "m", moved, tmp_path / "out") == 3
     assert len(list(tmp_path.glob("out/*/*.png"))) == 6
+
+
+def test_a_model_of_the_first_release_still_loads_and_predicts_the_same(home, tmp_path):
+    model = cd.learn(home / "store", "one")
+    old = model.model_dump(exclude={"tokens": True, "rounds": {"__all__": {"token_weight"}}})
+    (tmp_path / "old.json").write_text(json.dumps(old | {"version": 1}))
+    found = cd.load_model(tmp_path / "old.json").predict(photo(star()))
+    np.testing.assert_allclose(found, model.predict(photo(star())), atol=1 / 255)

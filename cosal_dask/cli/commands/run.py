@@ -18,7 +18,9 @@ _NAMED = 20
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", metavar="SOURCE", nargs="?", help="a folder or a manifest, by path or URL")
+    add(
+        "source", metavar="SOURCE", nargs="?", help="a folder, a manifest or shards, by path or URL"
+    )
     add("store", metavar="STORE", nargs="?", help="where the results go, by path or URL")
     add("--job", metavar="FILE", help="take all that the flags leave open from a job file")
     add("--method", help="such as fused or cluster; default: the store's own, or else semantic")
@@ -28,6 +30,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         help="one of the method's settings, such as size=336 or smoothness=1",
+    )
+    add(
+        "--column",
+        metavar="ROLE=NAME",
+        action="append",
+        default=[],
+        help="which column of the source is the path, image, group, id or version",
     )
     switch = BooleanOptionalAction
     add("--frames", action=switch, help="each folder holds the frames of a video, not photos")
@@ -57,15 +66,18 @@ def execute(arguments: Namespace) -> int:
         raise UsageError("give SOURCE and STORE, or --job FILE")
     if not all("=" in setting for setting in arguments.set):
         raise UsageError("--set takes NAME=VALUE")
+    if not all("=" in column for column in arguments.column):
+        raise UsageError("--column takes ROLE=NAME")
     is_local = not (arguments.job or arguments.cluster or arguments.scheduler)
     with driving(is_local):
         from cosal_dask.pipeline.config import make_job
         from cosal_dask.pipeline.run import run_job
 
-        own = ("job", "set", "json", "execute")
+        own = ("job", "set", "column", "json", "execute")
         given = {name: value for name, value in vars(arguments).items() if name not in own}
         settings = dict(setting.split("=", 1) for setting in arguments.set)
-        summary = run_job(make_job(arguments.job, settings=settings, **given))
+        columns = dict(column.split("=", 1) for column in arguments.column) or None
+        summary = run_job(make_job(arguments.job, settings=settings, columns=columns, **given))
     for line in _describe(summary):
         print(one_line(line), file=sys.stderr)
     if arguments.json:
@@ -87,7 +99,7 @@ def _describe(summary: "Summary") -> Iterator[str]:
     for error in summary.listing_errors[:_NAMED]:
         yield f"Cannot list {error['folder']}: {error['cause']}"
     if summary.listing_errors:
-        yield f"Folders not listed: {len(summary.listing_errors):,}. Nothing was deleted"
+        yield f"Not listed whole: {len(summary.listing_errors):,}. Nothing was deleted"
     if summary.gone:
         advice = "" if summary.listing_errors or summary.undone else "; --prune deletes them"
         yield f"Gone from the source, and kept: {_groups(summary.gone)}{advice}"

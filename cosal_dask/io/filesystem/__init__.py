@@ -6,22 +6,24 @@ from collections.abc import Iterable, Sequence
 
 from cosal_dask.errors import CosalError
 from cosal_dask.io.filesystem.base import FileSystem
+from cosal_dask.io.filesystem.buckets import SCHEMES
 from cosal_dask.io.filesystem.local import LocalFileSystem
+from cosal_dask.io.filesystem.objects import ObjectStorage
 from cosal_dask.io.filesystem.remote import RemoteFileSystem
 from cosal_dask.io.retry import may_pass
 from cosal_dask.io.urls import is_url
 
-LOCAL, REMOTE = LocalFileSystem(), RemoteFileSystem()
+LOCAL, REMOTE, OBJECTS = LocalFileSystem(), RemoteFileSystem(), ObjectStorage()
 UNKNOWN_VERSION = "unknown"  # of a file that is missing or forbidden; reading it gives the cause
 
 
 def of(location: str) -> FileSystem:
-    return REMOTE if is_url(location) else LOCAL
+    return LOCAL if not is_url(location) else OBJECTS if location.startswith(SCHEMES) else REMOTE
 
 
 def slowest(locations: Iterable[str]) -> FileSystem:
     """The one whose threads and retries suit a mix of locations."""
-    return REMOTE if any(map(is_url, locations)) else LOCAL
+    return of(next(filter(is_url, locations), ""))
 
 
 def absolute(location: str | os.PathLike[str]) -> str:
@@ -32,9 +34,16 @@ def absolute(location: str | os.PathLike[str]) -> str:
 
 def versions_of(locations: Sequence[str]) -> list[str]:
     """For each file, a text that changes when its contents do."""
-    system = slowest(locations)
-    found = system.retry.each(lambda file: of(file).version(file), locations, system.threads)
-    return [text if isinstance(text, str) else version_after(text) for text in found]
+    system, known = slowest(locations), listed_versions(locations)
+    rest = [file for file in locations if file not in known]
+    found = system.retry.each(lambda file: of(file).version(file), rest, system.threads)
+    texts = (text if isinstance(text, str) else version_after(text) for text in found)
+    return [known.get(file) or next(texts) for file in locations]
+
+
+def listed_versions(locations: Iterable[str]) -> dict[str, str]:
+    """The versions that can be had by the thousand, without a request for each file."""
+    return OBJECTS.listed_versions([file for file in locations if file.startswith(SCHEMES)])
 
 
 def version_of(location: str) -> str:

@@ -1,7 +1,7 @@
 """What a file system can do. Locations are whole paths or URLs, and folders end with a slash."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import IO
 
@@ -50,6 +50,20 @@ class FileSystem(ABC):
     @abstractmethod
     def scan(self, folder: str, is_wanted: Callable[[str], bool]) -> Listing: ...
 
+    def files_under(self, folder: str) -> Iterator[str]:
+        """The relative path of each file, found as they are asked for."""
+        waiting = [""]
+        while waiting:
+            prefix = waiting.pop()
+            try:
+                found = self.scan(f"{folder.rstrip('/')}/{prefix}", lambda _: False)
+            except OSError:
+                if prefix:  # such as another user's folder
+                    continue
+                raise
+            yield from (prefix + name for name in found.others)
+            waiting += [f"{prefix}{name}/" for name, target in found.folders.items() if not target]
+
     @abstractmethod
     def open(self, location: str) -> IO[bytes]:
         """For reading here and there."""
@@ -72,3 +86,7 @@ class FileSystem(ABC):
 
     @abstractmethod
     def remove(self, folder: str) -> None: ...
+
+    @abstractmethod
+    def delete(self, locations: Sequence[str]) -> None:
+        """Some files, which need not exist."""

@@ -81,6 +81,10 @@ class LocalFileSystem(FileSystem):
     def remove(self, folder: str) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
+    def delete(self, locations: Sequence[str]) -> None:
+        for location in locations:
+            Path(location).unlink(missing_ok=True)
+
     def _write(
         self, contents: Mapping[str, bytes], move: Callable[[Path, Path], None], durable: bool
     ) -> None:

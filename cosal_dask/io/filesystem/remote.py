@@ -1,8 +1,8 @@
-"""Files by URL, through fsspec: on object storage, on the web, or in an archive."""
+"""Files by URL, through fsspec: on the web, in an archive, or wherever else it reaches."""
 
 import io
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, Any
 from urllib.parse import quote
@@ -15,7 +15,7 @@ from cosal_dask.io.urls import describe_error, redact
 
 MAX_UNSIZED_BYTES = 2**28  # of a body whose length the server does not state, and may never end
 _TIMEOUT_SECONDS = 120
-_BLOCK_BYTES = 2**21
+BLOCK_BYTES = 2**21
 _WEB = ("http://", "https://")
 _S3_WITHOUT_BUCKET = re.compile(r"(?:^|::)s3a?://(?![\w.-]+(?:/|$)|arn:)")
 _VERSION_FIELDS = (
@@ -58,7 +58,7 @@ class RemoteFileSystem(FileSystem):
 
     def open(self, location: str) -> IO[bytes]:
         system, path = resolve(location)
-        file: IO[bytes] = system.open(path, "rb", block_size=_BLOCK_BYTES)
+        file: IO[bytes] = system.open(path, "rb", block_size=BLOCK_BYTES)
         return file
 
     def fetch(self, location: str) -> bytes:
@@ -75,11 +75,11 @@ class RemoteFileSystem(FileSystem):
         return bytes(system.cat_file(path, start=start or None, end=stop))
 
     def write(self, contents: Mapping[str, bytes], durable: bool = True) -> None:
-        thread_each(lambda url: _put(url, contents[url], "overwrite"), list(contents), self.threads)
+        thread_each(lambda url: self._put(url, contents[url]), list(contents), self.threads)
 
     def create(self, location: str, content: bytes) -> None:
         try:
-            _put(location, content, "create")
+            self._put(location, content, "create")
         except FileExistsError:
             # A request that was repeated after a lost reply finds its own file.
             if self.read(location) != content:
@@ -89,6 +89,14 @@ class RemoteFileSystem(FileSystem):
         system, path = resolve(folder)
         with suppress(FileNotFoundError):
             system.rm(path, recursive=True)
+
+    def delete(self, locations: Sequence[str]) -> None:
+        for location in locations:
+            self.remove(location)
+
+    def _put(self, url: str, content: bytes, mode: str = "overwrite") -> None:
+        system, path = resolve(url)
+        system.pipe_file(path, content, mode=mode)
 
 
 def resolve(url: str) -> tuple[Any, str]:
@@ -102,11 +110,11 @@ def resolve(url: str) -> tuple[Any, str]:
     if url.startswith(_WEB):
         # A signature covers the URL as written, so its escapes must go out untouched.
         url = quote(url, safe="%/:?#&=@+,;!$'()*[]~")
-        options["encoded"] = True
+        options |= {"encoded": True, "client_kwargs": {"trust_env": True}}  # for proxies
     try:
         system, path = fsspec.core.url_to_fs(url, **options)
     except (ImportError, ValueError) as error:
-        hint = "; install cosal-dask[s3]" if url.startswith("s3://") else ""
+        hint = "; install cosal-dask[s3]" if "s3://" in url else ""
         raise CosalError(f"cannot open {redact(url)}: {describe_error(error)}{hint}") from None
     return system, path
 
@@ -114,14 +122,6 @@ def resolve(url: str) -> tuple[Any, str]:
 def _version(info: Mapping[str, Any]) -> str:
     version = next((info[name] for name in _VERSION_FIELDS if info.get(name)), "")
     return f"{info.get('size')}-{version}"
-
-
-def _put(url: str, content: bytes, mode: str) -> None:
-    system, path = resolve(url)
-    try:
-        system.pipe_file(path, content, mode=mode)
-    except FileNotFoundError:
-        raise ValueError("no such bucket") from None
 
 
 def _download(system: Any, path: str) -> bytes:

@@ -2,15 +2,17 @@
 
 import os
 import re
+import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from cosal_dask.io import filesystem
 from cosal_dask.io.filesystem.base import Listing
-from cosal_dask.io.outputs import COCO_FILE, MARKER, is_our_output
-from cosal_dask.io.sources.base import ROOT_GROUP, Group, Item, ListingError, Source
+from cosal_dask.io.outputs import COCO_FILE, MARKER, YOLO_FILE, is_our_output
+from cosal_dask.io.sources.base import ROOT_GROUP, Found, Group, Item, ListingError, Share, Source
 from cosal_dask.io.urls import describe_error, printable
 from cosal_dask.io.video.frames import VIDEO_SUFFIXES, split_frame_id, video_group
 
@@ -18,6 +20,7 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".png", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".heic"),
     *(".heif", ".hif", ".jpe", ".jfif", ".mpo", ".jp2", ".j2k", ".ppm", ".pgm", ".pnm"),
 )
+SHARE_SECONDS, SHARE_FOLDERS = 1, 1024
 _SUFFIXES = IMAGE_SUFFIXES + VIDEO_SUFFIXES
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 _SYSTEM_FILES = {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
@@ -32,7 +35,6 @@ class _Folder:
     real_location: str
     linked_from: tuple[str, ...]  # the real folders in which a link was followed to get here
     marked: bool  # whether it may hold our own pictures
-    listing: Future[Listing] | None = None
 
 
 class FolderSource(Source):
@@ -52,40 +54,76 @@ class FolderSource(Source):
         name = _ESCAPE.sub(lambda found: os.fsdecode(bytes.fromhex(found[1])), file)
         return Item(id, self._root + name, "", frame)
 
-    def _groups(self) -> Iterator[Group]:
-        stack = [_Folder(self._root, "", self._system.real_folder(self._root), (), self._marked)]
-        ahead = self._system.threads
+    def _shares(self) -> Iterator[Share]:
+        root = _Folder(self._root, "", self._system.real_folder(self._root), (), self._marked)
+        yield _Folders(self._root, self._exclude, self._frame_step, self._outputs, [root])
+
+    def _why_empty(self) -> str:
+        ours = f"; pictures that cosal wrote under a {MARKER} file do not count"
+        return super()._why_empty() + (ours if self._marked else "")
+
+
+@dataclass
+class _Folders:
+    """Some folders, and all that is under them."""
+
+    root: str
+    exclude: set[str]
+    frame_step: int
+    outputs: bool
+    stack: list[_Folder]  # the last comes first
+    seconds: float = 0  # it grows, so that the first groups come at once
+
+    def find_all(self) -> Found:
+        self._system, self._errors, self._left_out = (
+            filesystem.of(self.root),
+            list[ListingError](),
+            Counter[str](),
+        )
+        stack, ahead, groups = [*self.stack], self._system.threads, list[Group]()
+        deadline = time.monotonic() + self.seconds
+        scans: dict[str, Future[Listing]] = {}
         with ThreadPoolExecutor(ahead) as pool:
             while stack:
-                for folder in stack[-ahead:] if ahead > 1 else ():
-                    folder.listing = folder.listing or pool.submit(self._scan, folder)
+                is_time_up = bool(groups) and time.monotonic() >= deadline
+                if is_time_up and stack[-1].location not in scans:
+                    break
+                for folder in stack[-ahead:] if ahead > 1 and not is_time_up else ():
+                    if folder.location not in scans:
+                        scans[folder.location] = pool.submit(self._scan, folder)
                 folder = stack.pop()
                 try:
-                    listing = folder.listing.result() if folder.listing else self._scan(folder)
+                    scan = scans.pop(folder.location, None)
+                    listing = scan.result() if scan else self._scan(folder)
                 except Exception as error:  # each storage library has its own kinds
                     self._note(folder.prefix[:-1], error)
                     continue
                 if listing.versions or not folder.prefix or _ZARR_ROOT not in listing.others:
                     folder.marked |= MARKER in listing.others
                     self._count_others(folder, listing)
-                    stack += reversed(list(self._children(folder, listing)))
-                    yield from self._groups_in(folder, listing)
-
-    def _why_empty(self) -> str:
-        ours = f"; pictures that cosal wrote under a {MARKER} file do not count"
-        return super()._why_empty() + (ours if self._marked else "")
+                    stack += reversed([*self._children(folder, listing)])
+                    groups += self._groups_in(folder, listing)
+        # A long job is split, so that many workers can take part.
+        step = (
+            min(-(-len(stack) // (4 if self.seconds == SHARE_SECONDS else 1)), SHARE_FOLDERS) or 1
+        )
+        seconds = min(4 * self.seconds + 0.02, SHARE_SECONDS)
+        starts = range(0, len(stack), step)
+        more = [replace(self, stack=stack[i : i + step], seconds=seconds) for i in starts]
+        return Found(groups, more[::-1], self._errors, self._left_out)
 
     def _scan(self, folder: _Folder) -> Listing:
-        return self._system.retry(lambda: self._system.scan(folder.location, _is_input))
+        return self._system.retry(lambda: self._system.scan(folder.location, is_input))
 
     def _note(self, folder: str, error: Exception) -> None:
-        self.errors.append(ListingError(folder or ROOT_GROUP, describe_error(error)))
+        self._errors.append(ListingError(folder or ROOT_GROUP, describe_error(error)))
 
     def _groups_in(self, folder: _Folder, listing: Listing) -> Iterator[Group]:
-        images, videos, prefix = list[Item](), list[Item](), folder.prefix
+        images: list[Item] = []
+        videos, prefix = images.copy(), folder.prefix
         for name, version in listing.versions.items():
             location = folder.location + name
-            if not (folder.marked and not self._outputs and is_our_output(location)):
+            if not (folder.marked and not self.outputs and is_our_output(location)):
                 item = Item(
                     prefix + _id(name), location, version or filesystem.version_of(location)
                 )
@@ -93,14 +131,14 @@ class FolderSource(Source):
         if images:
             yield Group.of(prefix[:-1] or ROOT_GROUP, images)
         for video in sorted(videos, key=lambda item: item.id):
-            yield video_group(video, self._frame_step)
+            yield video_group(video, self.frame_step)
 
     def _count_others(self, folder: _Folder, listing: Listing) -> None:
         for name in listing.others:
-            is_ours = f"{folder.real_location}{name}/" in self._exclude
-            is_ours |= folder.marked and name == COCO_FILE
+            is_ours = f"{folder.real_location}{name}/" in self.exclude
+            is_ours |= folder.marked and name in (COCO_FILE, YOLO_FILE)
             if not (is_ours or name[0] == "." or name.lower() in _SYSTEM_FILES):
-                self.left_out[printable(PurePosixPath(name.lower()).suffix)] += 1
+                self._left_out[printable(PurePosixPath(name.lower()).suffix)] += 1
 
     def _children(self, parent: _Folder, listing: Listing) -> Iterator[_Folder]:
         for name in sorted([*listing.folders, *listing.errors]):
@@ -113,13 +151,17 @@ class FolderSource(Source):
             if target := listing.folders[name]:
                 real, linked_from = target, (*linked_from, parent.real_location)
             is_loop = target and any(visited.startswith(real) for visited in linked_from)
-            if not (is_loop or real in self._exclude):
+            if not (is_loop or real in self.exclude):
                 location, prefix = f"{parent.location}{name}/", f"{parent.prefix}{_id(name)}/"
                 yield _Folder(location, prefix, real, linked_from, parent.marked)
 
 
-def _is_input(name: str) -> bool:
+def is_input(name: str) -> bool:
     return name[0] != "." and name.lower().endswith(_SUFFIXES)
+
+
+def is_hidden(path: str) -> bool:
+    return any(part[:1] == "." or part in _SYSTEM_FOLDERS for part in path.split("/"))
 
 
 def _id(name: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from cosal_dask.io.filesystem import version_of
-from cosal_dask.io.sources.base import Group, Item, Source
+from cosal_dask.io.sources.base import Found, Item, Share, Source
 from cosal_dask.io.video.frames import split_frame_id, video_group
 
 
@@ -16,6 +16,6 @@ class VideoSource(Source):
     def find(self, id: str) -> Item:
         return Item(id, self._location, "", split_frame_id(id)[1])
 
-    def _groups(self) -> Iterator[Group]:
+    def _shares(self) -> Iterator[Share]:
         file = Item(PurePath(self.name).name, self._location, version_of(self._location))
-        yield video_group(file, self._frame_step)
+        yield Found([video_group(file, self._frame_step)])

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosal_dask.store.index import Index
-from cosal_dask.store.parts import id_hash
 
 Hashes = NDArray[np.uint32]
 
@@ -26,11 +25,12 @@ class Turnover:
         self._index = index
         self._before, self._after = bytearray(), bytearray()
 
-    def note(self, group: str, ids: Iterable[str]) -> bool:
-        """Returns whether the group loses any image."""
+    def note(self, group: str, hashes: str) -> bool:
+        """Returns whether the group loses any image. `hashes` are its `id_hashes`."""
         if not len(self._index.rows):
             return False
-        before, after = self._stored(group), np.fromiter(map(id_hash, ids), np.uint32)
+        before = self._stored(group)
+        after = np.frombuffer(bytes.fromhex(hashes), ">u4").astype(np.uint32)
         self._before += before.tobytes()
         self._after += after.tobytes()
         return not set(after.tolist()).issuperset(before.tolist())

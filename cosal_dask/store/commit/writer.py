@@ -2,10 +2,11 @@
 
 import secrets
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -48,8 +49,9 @@ class StoreWriter:
         overwrite: bool = False,
         progress: Callable[[], Json] = dict,
         is_other_collection: bool = False,
+        columns: Mapping[str, str] | None = None,
     ) -> None:
-        self.files, self._source = files, source
+        self.files, self._source = files, {"source": source, "columns": dict(columns or {})}
         self._log, intact = open_log(files, recipe, source)
         check_free(self._log)
         self._damaged = damaged_folders(files)
@@ -86,7 +88,7 @@ class StoreWriter:
         self._unseen = self._fingerprints(index)
         self._leftovers = self._find_leftovers()
 
-        header: Json = {"staged": None} | ({} if is_other_collection else {"source": source})
+        header: Json = {"staged": None} | ({} if is_other_collection else self._source)
         header["staged" if self.is_staged else "current"] = self.recipe.to_json()
         # A damaged log is replaced by the claim's own entry, which must name a whole index.
         if self._unsaved:
@@ -107,9 +109,9 @@ class StoreWriter:
         """Note that a group is in the source, and say whether its stored results stand."""
         return self._unseen.pop(group, _STALE) == fingerprint
 
-    def leftover(self, label: Label) -> Piece | None:
+    def leftover(self, label: tuple[Any, ...]) -> Piece | None:
         """This very piece, if a run that did not finish left it behind."""
-        return self._leftovers.pop(label, None)
+        return self._leftovers.pop(Label(*label), None) if self._leftovers else None
 
     def publish(self, pieces: Iterable[Piece]) -> Change:
         """Make whole groups visible, unless that would lose images to a passing fault."""
@@ -190,7 +192,7 @@ class StoreWriter:
 
     def switch(self) -> None:
         """Replace the old results by the staged ones, in one step."""
-        self._log.append(current=self.recipe.to_json(), staged=None, source=self._source)
+        self._log.append(current=self.recipe.to_json(), changes=None, staged=None, **self._source)
         self.is_staged = False
         if self.recipe.group_by != "similarity":
             self.files.remove(ALONE)

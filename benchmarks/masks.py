@@ -93,9 +93,8 @@ def sam(options):
 def alone(options):
     photos = [photo for photo in sorted(options.data.glob("duts/images/*/*")) if is_held_out(photo)]
     maps = [255 * cd.detect([photo]).maps[0] + 0.5 for photo in photos]
-    print(
-        f"duts, {len(photos)} photos left out of fitting, each alone: max-F {max_f(maps, map(truth_of, photos)):.3f}"
-    )
+    score = max_f(maps, map(truth_of, photos))
+    print(f"duts, {len(photos)} photos left out of fitting, each alone: max-F {score:.3f}")
 
 
 def prints(options):
@@ -122,9 +121,7 @@ def prints(options):
         scores["in groups"] += map(iou, cd.detect(scenes).masks, truths)
         scores["alone"].append(iou(cd.detect(scenes[:1]).masks[0], truths[0]))
     for label, values in scores.items():
-        print(
-            f"pictures on a surface, {label}: IoU {np.mean(values):.3f}, the least {min(values):.3f}"
-        )
+        print(f"prints, {label}: IoU {np.mean(values):.3f}, the least {min(values):.3f}")
 
 
 def by_simrank(backend, looks, *values):
@@ -149,7 +146,11 @@ def ablation(options):
     changes = {
         "The whole method": [],
         "No corresponding cue": [
-            (selection, "corresponding_cue", lambda b, e, own, *_: own[..., 0] * 0 + 1)
+            (
+                selection,
+                "corresponding_cue",
+                lambda b, e, own, *_: [own[..., 0] * 0 + n for n in (1, 0)],
+            )
         ],
         "No contrast with everyday photos in that cue": [(Everyday, "usual_match", lambda *_: 0)],
         "No ceiling": [

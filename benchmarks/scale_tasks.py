@@ -67,7 +67,7 @@ def serve(record, workers):
 
 def made_up_part(spec, packed, is_suspect):
     part, pieces, rows = secrets.randbits(63), [], GROUP * len(packed)
-    for number, (label, items, _) in enumerate(map(unpack, packed)):
+    for number, (label, items, *_) in enumerate(map(unpack, packed)):
         hashes = id_hashes(item.id for item in items)
         pieces.append(Piece(label, part, rows, GROUP * number, GROUP, 100 * number, hashes, []))
     return Receipt(pieces, rows, compute.TASK_SECONDS, {})

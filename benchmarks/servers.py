@@ -63,9 +63,12 @@ def seaweedfs(program, folder):
     )
     try:
         use(ports["s3.port"])
+        client = botocore.session.get_session().create_client("s3")
         for _ in range(60):
             with suppress(BotoCoreError, ClientError):
-                botocore.session.get_session().create_client("s3").create_bucket(Bucket=BUCKET)
+                client.create_bucket(Bucket=BUCKET)
+            with suppress(BotoCoreError, ClientError):  # its volumes come up last
+                client.put_object(Bucket=BUCKET, Key="ready", Body=bytes(2**20))
                 break
             time.sleep(1)
         yield ports["s3.port"]

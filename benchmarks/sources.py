@@ -62,13 +62,15 @@ def s3(options):
     (folder, count), system = collection(options), filesystem.OBJECTS
     with servers.seaweedfs(options.weed, options.scratch / "server") as port:
         filesystem.absolute(BUCKET)
-        for file in ("shard.tar", "shard.parquet"):
-            system.write({f"{BUCKET}/{file}": (options.scratch / file).read_bytes()})
-        system.write(
-            {f"{BUCKET}/folder/{f.relative_to(folder)}": f.read_bytes() for f in folder.glob("*/*")}
-        )
         rows = [f"{BUCKET}/many/{n // 10:06}/{n % 10}.jpg,{n // 10}" for n in range(options.rows)]
-        system.write({row.partition(",")[0]: b"" for row in rows})
+        files = [*options.scratch.glob("shard.*"), *folder.glob("*/*")]
+        urls = [f"{BUCKET}/{file.relative_to(options.scratch)}" for file in files]
+        uploads = [*zip(urls, files, strict=True), *((row.split(",")[0], None) for row in rows)]
+
+        def upload(pair):
+            system.write({pair[0]: pair[1].read_bytes() if pair[1] else b""})
+
+        assert not any(system.retry.each(upload, uploads, 8))
         (manifest := options.scratch / "many.csv").write_text("\n".join(["path,group", *rows]))
         for latency in (0, 0.03):
             with servers.delayed(port, latency) if latency else nullcontext(port) as own:
@@ -88,9 +90,7 @@ def through(options, count, manifest):
     }
     seconds = time.perf_counter() - began
     assert versions == {"0-"}
-    print(
-        f"  a manifest of {options.rows:,}: {seconds:.1f} s, {seconds * 1e6 / options.rows:.0f} s a million"
-    )
+    print(f"  a manifest of {options.rows:,} rows: {seconds:.1f} s")
     first = None
     for name in ("folder", "shard.tar", "shard.parquet"):
         shutil.rmtree(store := options.scratch / "out.zarr", ignore_errors=True)
@@ -116,9 +116,7 @@ def exports(options):
             f"--workers={workers}",
         ]
         seconds.append(timed(cutouts, min(workers, os.cpu_count())).seconds)
-    print(
-        f"cutouts of {count:,}: {seconds[0]:.1f} s on one worker, {seconds[0] / seconds[1]:.2f} times as fast on two"
-    )
+    print(f"{count:,} cutouts: one worker {seconds[0]:.1f} s, two {seconds[0] / seconds[1]:.2f}x")
     print(f"with nothing to do: {timed(cutouts).seconds:.1f} s")
 
 

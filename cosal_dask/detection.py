@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import islice
+from pathlib import PurePath
 from typing import Any, Unpack
 
 import numpy as np
@@ -13,6 +14,8 @@ from numpy.typing import NDArray
 from cosal_dask.analysis.analyser import (
     Analyser,
     Arrays,
+    Pointer,
+    check_takes_hints,
     device_for,
     shared_analyser,
     within_visible,
@@ -28,10 +31,13 @@ from cosal_dask.distances.robust import Metric, measure_for, robust_distances
 from cosal_dask.distances.vectors import as_floats, distance_matrix
 from cosal_dask.errors import UsageError
 from cosal_dask.host.threads import thread_map
+from cosal_dask.io.hints import Hint, HintsLike, read_hints
 from cosal_dask.io.images.scaling import scale_map, scale_mask
 from cosal_dask.io.loading import FileContent, as_picture
 from cosal_dask.kernels import DeviceName
 from cosal_dask.settings import Keywords, Settings, make_settings
+
+_AMBIGUOUS = -1
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -43,6 +49,7 @@ class Result:
     arrays: Arrays  # what a store would hold: maps and masks at the working size, descriptors
     # By position, for the images with transparency: their visible pixels, as packed bits.
     _visible: dict[int, NDArray[np.uint8]] = field(default_factory=dict)
+    _given: dict[int, Hint] = field(default_factory=dict)  # the hints that are masks
 
     @cached_property
     def maps(self) -> list[NDArray[np.float32]]:
@@ -52,7 +59,8 @@ class Result:
     @cached_property
     def masks(self) -> list[NDArray[np.bool_]]:
         """Where the object is, each at its image's size."""
-        return self._bounded(list(map(scale_mask, self.arrays["masks"], self.sizes)))
+        masks = self._bounded(list(map(scale_mask, self.arrays["masks"], self.sizes)))
+        return [self._given[n].full_mask() if n in self._given else m for n, m in enumerate(masks)]
 
     @property
     def presence(self) -> NDArray[np.float32]:
@@ -91,6 +99,7 @@ def detect(
     *,
     device: DeviceName = "auto",
     video: bool = False,
+    hints: HintsLike | None = None,
     **settings: Unpack[Keywords],
 ) -> Result:
     """Find the object that some images have in common.
@@ -106,6 +115,10 @@ def detect(
         "auto" takes a GPU if there is one and the group is large enough.
     video : bool
         Whether the images are frames, in order. Motion then says which object is meant.
+    hints : list of dict, or the path of a hints file, optional
+        Which object is meant. Each has an "id", which is an image's position or its path as given,
+        and "x" and "y", those with "width" and "height", or a "mask". An "is_object" of False means
+        "not this".
 
     Returns
     -------
@@ -124,10 +137,40 @@ def detect(
     """
     chosen: Settings = make_settings(method=method, **settings)
     video = video or chosen.frames
-    pixels, sizes, visible, bits = _read_all(images, chosen.side, "detect")
+    rows: dict[str, int] = {}
+    pixels, sizes, visible, bits = _read_all(_naming(images, rows), chosen.side, "detect")
+    pointers, given = [], dict[int, Hint]()
+    for hint in (
+        read_hints(hints, lambda id, _: sizes[_row_of(id, rows)]) if hints is not None else ()
+    ):
+        check_takes_hints(chosen)
+        row = _row_of(hint.id, rows)
+        pointers.append(Pointer.of(hint, pixels[row], sizes[row]))
+        given |= {row: hint} if hint.mask and hint.is_object else {}
     analyser = shared_analyser(chosen, device_for(chosen, device, len(pixels)))
-    arrays = within_visible(_analyse(analyser, pixels, video), visible)
-    return Result(pixels, list(sizes), arrays, {i: b for i, b in enumerate(bits) if b is not None})
+    arrays = within_visible(_analyse(analyser, pixels, video, pointers), visible)
+    return Result(
+        pixels, list(sizes), arrays, {i: b for i, b in enumerate(bits) if b is not None}, given
+    )
+
+
+def _naming(images: Iterable[Any], rows: dict[str, int]) -> Iterator[Any]:
+    """The images, while `rows` learns what each may be called."""
+    _check_list(images, "detect")
+    for row, image in enumerate(images):
+        if isinstance(image, str | os.PathLike):
+            path = os.fspath(image)
+            rows |= {path: row}
+            for name in (PurePath(path).name, "/".join(PurePath(path).parts[-2:])):
+                rows[name] = row if rows.get(name, row) == row else _AMBIGUOUS
+        rows[str(row)] = row
+        yield image
+
+
+def _row_of(id: str, rows: dict[str, int]) -> int:
+    if rows.get(id, _AMBIGUOUS) == _AMBIGUOUS:
+        raise UsageError(f"{id} is not the position or the path of one image")
+    return rows[id]
 
 
 def embed(
@@ -172,10 +215,14 @@ def embed(
 
 def _held(images: Iterable[Any], side: int, caller: str) -> Iterator[Any]:
     """Threads work behind the iterator, which may reuse its buffer for the next image."""
+    _check_list(images, caller)
+    return (i if isinstance(i, str | os.PathLike | bytes) else as_picture(i, side) for i in images)
+
+
+def _check_list(images: Any, caller: str) -> None:
     is_one_array = isinstance(images, np.ndarray) and images.ndim < 4 and images.shape[-1] <= 4
     if isinstance(images, str | os.PathLike | FileContent) or is_one_array:
         raise UsageError(f"{caller} takes a list of images; for a folder, use run")
-    return (i if isinstance(i, str | os.PathLike | bytes) else as_picture(i, side) for i in images)
 
 
 def _read_all(images: Iterable[Any], side: int, caller: str) -> tuple[Any, ...]:
@@ -193,11 +240,15 @@ def _scale(image: Any, side: int) -> tuple[Any, ...]:
     return picture.rgb(side), picture.size, picture.visible(side), bits
 
 
-def _analyse(analyser: Analyser, pixels: NDArray[np.uint8], video: bool) -> Arrays:
+def _analyse(
+    analyser: Analyser, pixels: NDArray[np.uint8], video: bool, hints: list[Pointer]
+) -> Arrays:
     order = np.arange(len(pixels)) if video else content_order(pixels)
     references = pixels[reference_rows(order, video)]
     chunks = [
-        analyser.analyse([chunk], [np.arange(len(chunk)) if video else None], references)[0]
+        analyser.analyse([chunk], [np.arange(len(chunk)) if video else None], references, [hints])[
+            0
+        ]
         for chunk in in_chunks(pixels)
     ]
     return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}

@@ -27,7 +27,7 @@ from cosal_dask.saliency.semantic.model import HEADS, OWN_HEAD, REFINER_FILE, op
 from cosal_dask.saliency.semantic.torch_runtime import load_module
 
 # For each photo.
-HEAD_STEPS, GROUPS, DECODER_STEPS, REFINER_STEPS = 0.7, 1.2, 1.5, 3.5
+HEAD_STEPS, GROUPS, DECODER_STEPS, REFINER_STEPS = 0.7, 1.2, 1.5, 3
 
 
 def weights_of(module, prefix=""):

@@ -3,19 +3,21 @@
 import threading
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cosal_dask.analysis.references import Images, content_keys, content_order, sample_indices
 from cosal_dask.distances.descriptors import describe
-from cosal_dask.errors import CosalError
+from cosal_dask.errors import CosalError, UsageError
 from cosal_dask.host.threads import cores
+from cosal_dask.io.hints import Hint
+from cosal_dask.io.images.scaling import Size
 from cosal_dask.kernels import Array, Backend, Device, DeviceName, choose_device, load_backend
-from cosal_dask.saliency.batch import Batch, Saliency
+from cosal_dask.saliency.batch import Batch, Marks, Saliency
 from cosal_dask.saliency.scaling import as_bytes
 from cosal_dask.saliency.segmentation import segment
 from cosal_dask.saliency.video.foreground import Clip, follow_object
@@ -66,6 +68,31 @@ def within_visible(arrays: Arrays, visible: Iterable[NDArray[np.bool_] | None]) 
     return arrays
 
 
+class Pointer(NamedTuple):
+    """A hint at the working size."""
+
+    image: Images  # (side, side, 3)
+    plane: NDArray[np.float32]  # how much of each pixel it marks
+    is_object: bool
+    is_whole: bool
+    is_mask: bool  # which is then kept as it is
+
+    @classmethod
+    def of(cls, hint: Hint, image: Images, size: Size) -> "Pointer":
+        return cls(
+            image,
+            hint.plane(size, len(image)),
+            hint.is_object,
+            len(hint.place) != 2,
+            bool(hint.mask),
+        )
+
+
+def check_takes_hints(settings: Settings) -> None:
+    if not settings.record.takes_hints:
+        raise UsageError(f"method {settings.method} cannot use hints; method semantic can")
+
+
 @dataclass(frozen=True)
 class _Unit:
     """One group, or one chunk of a group, as a batch holds it."""
@@ -75,6 +102,7 @@ class _Unit:
     references: int
     wanted: NDArray[np.intp]  # the rows to return, in the caller's order
     clip: Clip | None
+    pointers: Sequence[Pointer] = ()
 
     @classmethod
     def whole(cls, images: Images, order: Order | None) -> Self:
@@ -93,6 +121,12 @@ class _Unit:
         rows = np.arange(len(references), len(joined))
         clip = None if order is None else Clip.chunk(np.argsort(ranks), rows[order])
         return cls(joined, content_keys(joined), len(references), rows, clip)
+
+
+def _marks(units: Sequence[_Unit]) -> Marks | None:
+    # An empty mask says only that its own image lacks the object.
+    rows = [(n, *p[:4]) for n, unit in enumerate(units) for p in unit.pointers if p.plane.any()]
+    return Marks(*map(np.array, zip(*rows, strict=True))) if rows else None
 
 
 class Analyser:
@@ -121,12 +155,18 @@ class Analyser:
         groups: Sequence[Images],
         video: Sequence[Order | None] | None = None,
         references: Images | None = None,
+        hints: Sequence[Sequence[Pointer]] | None = None,
     ) -> list[Arrays]:
         """Whole groups, or chunks of the one that `references` stand for: (m, side, side, 3)."""
         pairs = zip(groups, video or [None] * len(groups), strict=True)
         if references is None or not len(references):
-            return self._in_batches([_Unit.whole(*pair) for pair in pairs])
-        return self._in_batches([_Unit.chunk(*pair, references) for pair in pairs])
+            units = [_Unit.whole(*pair) for pair in pairs]
+        else:
+            units = [_Unit.chunk(*pair, references) for pair in pairs]
+        for number, own in enumerate(hints or ()):
+            if own:  # which say what is meant in a video too, rather than motion
+                units[number] = replace(units[number], clip=None, pointers=own)
+        return self._in_batches(units)
 
     def _in_batches(self, units: list[_Unit]) -> list[Arrays]:
         results: list[Arrays] = []
@@ -152,7 +192,9 @@ class Analyser:
         references = np.array([unit.references for unit in units])
         keys = np.concatenate([unit.keys for unit in units])
         with self._turn:
-            batch = Batch(backend, backend.to_device(images), sizes, references, keys)
+            batch = Batch(
+                backend, backend.to_device(images), sizes, references, keys, _marks(units)
+            )
             arrays = {
                 name: backend.to_host(array) for name, array in self.on_device(batch, units).items()
             }
@@ -169,10 +211,31 @@ class Analyser:
         for unit, start in zip(units, batch.starts, strict=False):
             if follows and unit.clip:
                 follow_object(self.backend, unit.images, unit.clip, found, outlines, start)
-        found = found[:]  # frees any patch tokens
+        found, given = found[:], self._follow_hints(batch, units, found)  # frees any patch tokens
         slabs = self.backend.slabs(len(outlines), 16 * self.settings.side**2)
         parts = [self._finish(batch.images[rows], outlines[rows], found[rows]) for rows in slabs]
-        return {name: self.backend.xp.concatenate([p[name] for p in parts]) for name in parts[0]}
+        arrays = {name: self.backend.xp.concatenate([p[name] for p in parts]) for name in parts[0]}
+        for row in given:
+            arrays["masks"][row] = found.maps[row] > 0.5
+        return arrays
+
+    def _follow_hints(self, batch: Batch, units: Sequence[_Unit], found: Saliency) -> list[int]:
+        """Make the hinted images agree with their hints. Returns the rows of given masks."""
+        given = []
+        for unit, start in zip(units, batch.starts.tolist(), strict=False):
+            for image, plane, is_object, _, is_mask in sorted(
+                unit.pointers, key=lambda p: p.is_object
+            ):
+                for row in (
+                    start + np.flatnonzero(unit.keys == content_keys(image[None]))
+                ).tolist():
+                    marked = self.backend.to_device(plane)
+                    if is_mask:
+                        found.maps[row] = marked if is_object else found.maps[row] * (1 - marked)
+                        given.append(row)
+                    if is_object:
+                        found.presence[row] = float(plane.any())
+        return given
 
     def _finish(self, images: Array, outlines: Array, found: Saliency) -> dict[str, Array]:
         masks = segment(self.backend, outlines, found.maps, smoothness=self.settings.smoothness)

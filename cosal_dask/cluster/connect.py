@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
 from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from distributed import Client, Security
@@ -88,7 +90,12 @@ def _slurm(spec: Cluster) -> Iterator[Any]:
     scheduler = {"dashboard_address": f"{LOOPBACK}:{DASHBOARD_PORT}"}
     scheduler |= options.pop("scheduler_options", {})
     jobqueue = _library("dask_jobqueue", "slurm")
-    with jobqueue.SLURMCluster(scheduler_options=scheduler, **options) as cluster:
+    # dask-jobqueue would leave the files with those keys behind.
+    keys = TemporaryDirectory(
+        prefix=".cosal-keys-", dir=options.get("shared_temp_directory") or "."
+    )
+    options["shared_temp_directory"] = str(Path(keys.name).absolute())
+    with keys, jobqueue.SLURMCluster(scheduler_options=scheduler, **options) as cluster:
         # Unlike a fixed number, this replaces jobs that end or are pre-empted.
         cluster.adapt(minimum=spec.workers or 1, maximum=spec.workers or 1)
         yield cluster

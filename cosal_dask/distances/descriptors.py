@@ -1,4 +1,4 @@
-"""What is kept about each image to compare it with others. docs/retrieval.md lists the arrays."""
+"""What is kept about each image to compare it with others. docs/distances.md lists the arrays."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -26,9 +26,9 @@ SIDES = (128, 224)
 LENGTH = 2**8.5  # of a vector, before it is rounded to whole numbers
 
 # The weight of each part of a vector.
-COLOUR_BESIDE_TOKENS = 0.66
+COLOUR_BESIDE_TOKENS, COUNT_POWER = 0.66, 0.45
 SCENE_TOKENS = {"token": 1.0, "attended_token": 1.5}
-SCENE_BESIDE_OBJECT = 2.0  # these tokens attend mostly to the object too
+SCENE_BESIDE_OBJECT = 1.2  # these tokens attend mostly to the object too
 SCENE_BESIDE_OWN_COLOURS = 0.5
 TEXTURE_BESIDE_COLOUR = 2.0
 
@@ -67,10 +67,10 @@ def _by_tokens(
 ) -> dict[str, Array]:
     scene = _sized(backend, sum(weight * tokens[name] for name, weight in SCENE_TOKENS.items()))
     own = has_object * tokens["object_token"] + SCENE_BESIDE_OBJECT * scene
-    # Steep, because `_flattened` brings out whatever little weight the background keeps.
+    # Steep, because that power brings out whatever little weight the background keeps.
     weights = as_bytes(backend.xp.square(focus * focus))
     return {
-        name: _vector(backend, (learned, 1), (_flattened(backend, counts), COLOUR_BESIDE_TOKENS))
+        name: _vector(backend, (learned, 1), (counts**COUNT_POWER, COLOUR_BESIDE_TOKENS))
         for name, learned, counts in (
             (VECTORS, own, backend.histogram(colours, COLOUR_BINS, weights)),
             (SCENE_VECTORS, scene, backend.histogram(colours, COLOUR_BINS)),

@@ -9,7 +9,7 @@ from cosal_dask.distances.local import LOCAL_TOKENS, PLACES, best_matches
 from cosal_dask.distances.vectors import Descriptors
 
 SHARED_ARRAYS = (THUMBNAILS, "masks")
-MATCH = 0.3  # the cosine from which two tokens show the same part
+MATCH = 0.36  # the cosine from which two tokens show the same part
 REACH = 8  # of a token, in the steps of its place
 COLOUR_SHARE = 0.1  # a colour is shared if the query's object has this share of the hit's amount
 

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from cosal_dask.analysis.facts import FACTS, NAMES
 from cosal_dask.export.folder import OutputFolder
 from cosal_dask.export.outlines import objects_of, polygons_of
 from cosal_dask.export.pictures import Renderer
@@ -32,7 +33,10 @@ def claim(folder: OutputFolder, store: Store) -> None:
 def note(renderer: Renderer, result: StoredImage, folder: OutputFolder) -> tuple[bool, Any]:
     """The image's size, and its annotations but for their numbers."""
     mask, options, annotations = renderer.mask(result), renderer.options, []
-    score = round(float(result.arrays["presence"]), 4)
+    facts = result.arrays.get(FACTS)  # which a store of the first release lacks
+    score = round(
+        float(result.arrays["presence"] if facts is None else facts[NAMES.index("quality")]), 4
+    )
     for own in objects_of(mask, len(result.arrays["masks"])) if options.instances else [mask]:
         if (described := describe_mask(own)) and options.polygons:
             # A corner is the middle of a pixel.

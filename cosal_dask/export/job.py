@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 from itertools import chain
 from typing import Any
 
+from cosal_dask.analysis.facts import FACTS
 from cosal_dask.cluster.config import Demand
 from cosal_dask.cluster.executor import Executor
 from cosal_dask.cluster.tasks import Finished, Task
@@ -99,7 +100,7 @@ class ExportJob:
 
     def _tasks(
         self, portions: list[Portion], images: int
-    ) -> Iterator[tuple[str, Options, list[Portion], Items]]:
+    ) -> Iterator[tuple[str, Options, list[Portion], Items, bool]]:
         images = min(images, PORTION_IMAGES // 8) if self.options.refine else images
         start = count = 0
         for stop, portion in enumerate(portions, 1):
@@ -108,7 +109,7 @@ class ExportJob:
                 items = (
                     {id: self._item(id) for each in some for id in each.ids} if self.source else {}
                 )
-                yield self.folder.root, self.options, some, items
+                yield self.folder.root, self.options, some, items, FACTS in self.store.arrays
 
     def _item(self, id: str) -> Item | str:
         assert self.source
@@ -138,6 +139,7 @@ def export_portions(
     options: Options,
     portions: list[Portion],
     items: Items,
+    has_facts: bool,
     threads: int | None,
     progress: Callable[[], object] = lambda: None,
 ) -> tuple[list[str], str, dict[str, str]]:
@@ -157,7 +159,9 @@ def export_portions(
         item = items.get(result.id)
         return replace(result, frame=read_ahead(item)) if isinstance(item, Item) else result
 
-    results = ((each.id, with_frame(each)) for each in _read(portions, options, bool(items)))
+    results = (
+        (each.id, with_frame(each)) for each in _read(portions, options, bool(items), has_facts)
+    )
     found, done = dict(outcome.each(work, results, threads, progress)), Done()
     for portion in portions:
         own = [found.get((portion.group, id)) for id in portion.ids]
@@ -166,9 +170,11 @@ def export_portions(
     return [portion.key for portion in portions], receipt, outcome.skipped
 
 
-def _read(portions: list[Portion], options: Options, reads_images: bool) -> Iterator[StoredImage]:
+def _read(
+    portions: list[Portion], options: Options, reads_images: bool, has_facts: bool
+) -> Iterator[StoredImage]:
     """Portions that follow each other in a part are read together."""
-    names = ["sizes", "presence", *["maps"] * (options.what == "maps")]
+    names = ["sizes", "presence", *[FACTS] * has_facts, *["maps"] * (options.what == "maps")]
     names += ["masks"] * (options.what != "maps" or reads_images) + ["thumbnails"] * reads_images
     runs: list[list[Portion]] = []
     for each in portions:
@@ -182,8 +188,10 @@ def _read(portions: list[Portion], options: Options, reads_images: bool) -> Iter
     for run in runs:
         stored = run[0].block.read(names, slice(run[0].start, run[-1].rows.stop))
         labels = [(e.group, *pair) for e in run for pair in zip(e.ids, e.names, strict=True)]
+        hints = [hint for each in run for hint in each.hints]
         for row, (label, size) in enumerate(zip(labels, stored.pop("sizes").tolist(), strict=True)):
-            yield StoredImage(*label, tuple(size), {name: stored[name][row] for name in stored})
+            arrays = {name: values[row] for name, values in stored.items()}
+            yield StoredImage(*label, tuple(size), arrays, hint=hints[row])
 
 
 def _check(store: str, folder: str, device: DeviceName) -> Device:

@@ -54,6 +54,8 @@ class Renderer:
 
     def mask(self, result: StoredImage, picture: Picture | None = None) -> NDArray[np.bool_]:
         stored, options = result.arrays["masks"], self.options
+        if result.hint and result.hint.fits(stored, result.size):
+            return result.hint.full_mask()
         if picture is None and not (options.snap or options.refine):
             return scale_mask(stored, result.size)
         picture = picture or self.picture(result)

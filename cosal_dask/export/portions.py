@@ -11,6 +11,7 @@ from typing import Any
 from cosal_dask import __version__
 from cosal_dask.export.folder import OutputFolder
 from cosal_dask.export.options import Options
+from cosal_dask.io.hints import Hint
 from cosal_dask.store import Block, Store
 from cosal_dask.store.parts import digest
 from cosal_dask.store.walk import labelled_blocks
@@ -31,6 +32,7 @@ class Portion:
     group: str
     ids: list[str]
     names: list[str]  # their exported paths, without the extension
+    hints: list[Hint | None]  # that give their masks
 
     @property
     def rows(self) -> slice:
@@ -49,7 +51,15 @@ def cut(
             for first in range(0, len(pairs), PORTION_IMAGES):
                 ids, names = map(list, zip(*pairs[first : first + PORTION_IMAGES], strict=True))
                 key = digest(repr([__version__, options, group, versions[group], ids, names]))
-                yield Portion(f"{key:016x}", block, start + first, group, ids, names)
+                yield Portion(
+                    f"{key:016x}",
+                    block,
+                    start + first,
+                    group,
+                    ids,
+                    names,
+                    [store.given_mask(id, group) for id in ids],
+                )
             start += len(pairs)
 
 

@@ -46,7 +46,10 @@ class Detector(BaseModel):
         encoded = method.encode(np.stack(images))
         tokens = method.everyday.tokens(encoded.looks, encoded.lengths)
         grid = (round(tokens.shape[1] ** 0.5),) * 2
-        cover = [cv2.resize(np.float32(mask), grid, interpolation=cv2.INTER_AREA) for mask in masks]
+        cover = [
+            cv2.resize(mask.astype(np.float32), grid, interpolation=cv2.INTER_AREA)
+            for mask in masks
+        ]
         rows = tokens.reshape(-1, tokens.shape[2])
         ridge = Ridge(RIDGE * len(rows)).fit(rows, np.ravel(cover))
         scores = ridge.predict(rows).reshape(len(tokens), -1)

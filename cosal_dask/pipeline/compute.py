@@ -18,7 +18,7 @@ from cosal_dask.errors import CosalError
 from cosal_dask.host.threads import cores
 from cosal_dask.io.sources.base import Group, ListingError, Skipped, Source
 from cosal_dask.pipeline.config import Job
-from cosal_dask.pipeline.listing import on_workers
+from cosal_dask.pipeline.listing import Adapter, on_workers
 from cosal_dask.pipeline.plan import Planner
 from cosal_dask.pipeline.progress import Progress
 from cosal_dask.pipeline.summary import LISTED, Summary
@@ -42,7 +42,15 @@ HOPELESS_GROUPS = 50  # failing for good in a row: the fault is not theirs
 
 
 class Computation:
-    def __init__(self, job: Job, writer: StoreWriter, summary: Summary, executor: Executor) -> None:
+    def __init__(
+        self,
+        job: Job,
+        writer: StoreWriter,
+        summary: Summary,
+        executor: Executor,
+        adapt: Adapter | None = None,
+    ) -> None:
+        self._adapt = adapt or Adapter()
         self._job, self._writer, self._summary, self._executor = job, writer, summary, executor
         self._progress = Progress(summary, executor.visible)
         self._recent: deque[Receipt] = deque(maxlen=8)
@@ -54,10 +62,10 @@ class Computation:
 
         What `groups` leaves of `source` is listed on the workers.
         """
-        how = self._executor, self._writer.recipe.key, self._job.settings.frames
+        how = self._executor, self._writer.recipe.key, self._adapt
         rest = on_workers(source, *how) if source else ()
         with closing(
-            Planner(self._job, groups, rest, self._writer, self._summary)
+            Planner(self._job, map(self._adapt, groups), rest, self._writer, self._summary)
         ) as self._planner:
             if (images := self._size_up()) != 0:
                 self._dispatch(self._start_workers(images))
@@ -166,7 +174,7 @@ class Computation:
                 summary.skipped.append({"group": piece.label.group, **asdict(Skipped(*skip))})
 
     def _set_aside(self, failure: Failed) -> None:
-        label, items, _ = unpack(failure.task.arguments[1][0])
+        label, items, *_ = unpack(failure.task.arguments[1][0])
         # Several pieces of one huge group may fail.
         skipped = self._failures[label.group]
         skipped += [Skipped(item.id, f"its group failed: {failure.cause}", True) for item in items]

@@ -60,6 +60,7 @@ class Job(Document):
     store: str = Field(min_length=1, repr=False)
     settings: Settings = Settings()
     columns: dict[str, str] = Field(default={})
+    hints: str | None = Field(default=None, repr=False)
     group_by: Literal["folder", "none", "similarity"] = "folder"
     device: DeviceName = "auto"
     cluster: Cluster = Cluster()
@@ -136,7 +137,7 @@ def _with_text_paths(values: Any) -> Any:
 
 def _read_job(path: Path) -> dict[str, Any]:
     values = read_mapping(path)
-    for name in values.keys() & {"source", "store", "report", "cluster"}:
+    for name in values.keys() & {"source", "store", "hints", "report", "cluster"}:
         values[name] = resolve_path(path, values[name])
     exports = values.get("export")
     for each in exports if isinstance(exports, list) else [exports]:

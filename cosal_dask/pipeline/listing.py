@@ -1,8 +1,8 @@
 """What the planner needs to know of each group, worked out here or on the workers."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from cosal_dask.cluster.config import Demand
 from cosal_dask.cluster.executor import Executor
 from cosal_dask.cluster.tasks import Task
 from cosal_dask.errors import CosalError
+from cosal_dask.io.hints import Hint
 from cosal_dask.io.sources.base import Found, Group, Share, Source
 from cosal_dask.io.urls import redact
 from cosal_dask.kernels import Device, DeviceName
@@ -21,6 +22,23 @@ from cosal_dask.store.parts import fingerprint, id_hashes
 
 MOST_AHEAD = 16  # shares that are being listed at once
 MANY_SHARDS = 8  # to index, for which a local cluster is worth starting
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """Adds to a source's group what the job says about it."""
+
+    are_frames: bool = False
+    hints: Mapping[str, list[Hint]] = field(default_factory=dict)  # by id
+
+    def __call__(self, group: Group) -> Group:
+        group = replace(group, video=True) if self.are_frames else group
+        if not self.hints:
+            return group
+        own = ((item, hint) for item in group.items for hint in self.hints.get(item.id, ()))
+        return replace(
+            group, hints=tuple(pair for pair in own if pair[1].group in ("", group.name))
+        )
 
 
 class Listed(NamedTuple):
@@ -40,19 +58,19 @@ def describe(group: Group, state: int) -> Listed:
     return Listed(group.name, state, len(group.items), hashes, group.items[0].location, pieces)
 
 
-def list_share(share: Share, recipe: str, are_frames: bool) -> tuple[list[Any], Found]:
+def list_share(share: Share, recipe: str, adapt: Adapter) -> tuple[list[Any], Found]:
     found = share.find_all()
-    groups = (replace(group, video=True) for group in found.groups) if are_frames else found.groups
+    groups = map(adapt, found.groups)
     listed = [tuple(describe(group, fingerprint(group, recipe))) for group in groups]
     return listed, replace(found, groups=())
 
 
-def on_workers(source: Source, executor: Executor, recipe: str, are_frames: bool) -> Iterator[Any]:
+def on_workers(source: Source, executor: Executor, recipe: str, adapt: Adapter) -> Iterator[Any]:
     """The `Listed` fields of each group that `source.groups` has left."""
     waiting: deque[tuple[Task, Callable[[], Any]]] = deque()
     while True:
         while len(waiting) < min(executor.workers, MOST_AHEAD) and (share := source.next_share()):
-            task = Task("list", list_share, (share, recipe, are_frames))
+            task = Task("list", list_share, (share, recipe, adapt))
             waiting.append((task, executor.aside(task)))
         if not waiting:
             return

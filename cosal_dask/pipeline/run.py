@@ -12,13 +12,15 @@ from cosal_dask.cluster.config import PathLike
 from cosal_dask.cluster.executor import Executor
 from cosal_dask.errors import CosalError, UsageError
 from cosal_dask.io.filesystem import absolute
+from cosal_dask.io.hints import HintsLike, by_id
 from cosal_dask.io.sources.base import IN_MEMORY, Group, Source
 from cosal_dask.io.sources.choice import SourceLike, open_source
 from cosal_dask.io.urls import describe_error, printable, redact
 from cosal_dask.kernels.devices import DeviceName
 from cosal_dask.pipeline.compute import Computation
 from cosal_dask.pipeline.config import Export, Job, make_job
-from cosal_dask.pipeline.listing import prepare
+from cosal_dask.pipeline.hints import choose_hints, unused_hints
+from cosal_dask.pipeline.listing import Adapter, prepare
 from cosal_dask.pipeline.plan import each_alone
 from cosal_dask.pipeline.prune import settle
 from cosal_dask.pipeline.summary import Summary
@@ -26,7 +28,7 @@ from cosal_dask.settings import Keywords, Settings
 from cosal_dask.store.commit.claim import check_destination, stored_recipe
 from cosal_dask.store.commit.log import Log, Recipe
 from cosal_dask.store.commit.writer import StoreWriter
-from cosal_dask.store.derived.sources import with_kept_indexes
+from cosal_dask.store.derived.sources import keep_hints, with_kept_indexes
 from cosal_dask.store.files import Files
 from cosal_dask.store.originals import is_same_collection
 from cosal_dask.store.verification import ALONE
@@ -43,6 +45,7 @@ def run(
     client: "Client | None" = None,
     *,
     columns: Mapping[str, str] | None = None,
+    hints: HintsLike | None = None,
     group_by: Literal["folder", "none", "similarity"] | None = None,
     device: DeviceName | None = None,
     workers: int | None = None,
@@ -70,6 +73,9 @@ def run(
         Where the results go.
     columns : mapping, optional
         Which of the source's columns is the "path", "image", "group", "id" or "version".
+    hints : path, URL or list of dict, optional
+        Points, boxes or masks that say which object a group means. They replace the store's own,
+        which otherwise stay in force.
     method, settings, **keywords
         The method and the fields of `Settings`. They default to the store's own, and in a new store
         to those of `Settings`.
@@ -105,11 +111,16 @@ def run(
     keys = {name: given[name] for name in given.keys() - {"client", "progress", "keywords"}}
     table = None if isinstance(source, str | os.PathLike) else source
     keys["source"] = source if table is None else IN_MEMORY
-    return run_job(make_job(**keys, **keywords), client, progress, table)
+    rows = None if isinstance(hints, str | os.PathLike) else keys.pop("hints")
+    return run_job(make_job(**keys, **keywords), client, progress, table, rows)
 
 
 def run_job(
-    job: Job, client: "Client | None" = None, progress: bool = True, table: Any = None
+    job: Job,
+    client: "Client | None" = None,
+    progress: bool = True,
+    table: Any = None,
+    hint_rows: HintsLike | None = None,
 ) -> Summary:
     files, given = Files(job.store), job.source if table is None else table
     if stored := stored_recipe(files):
@@ -129,22 +140,26 @@ def run_job(
         source.check()
     else:
         groups = _begun(groups)  # an empty source is refused before any writing
+    hints = choose_hints(job, job.hints or hint_rows, source, files)
     is_other = stored is not None and not is_same_collection(files.location, source)
 
     with closing(executor), _claimed(job, revision, summary, is_other) as writer:
+        keep_hints(files, hints)
         prepare(source, files, executor, job.device)
         groups, regrouped = _begun(groups), set[str]()
         executor.end_step()
-        if job.settings.frames:
-            groups = (replace(group, video=True) for group in groups)
+        adapt = Adapter(job.settings.frames, by_id(hints))
+        if job.group_by != "folder":  # these keep a video whole, or cut it up
+            groups, adapt = map(Adapter(adapt.are_frames), groups), replace(adapt, are_frames=False)
         if job.group_by == "similarity":
             groups, regrouped = _regroup(job, revision, source, groups, executor)
         elif job.group_by == "none":
             groups = each_alone(groups)
-        errors = Computation(job, writer, summary, executor).run(groups, source)
+        errors = Computation(job, writer, summary, executor, adapt).run(groups, source)
         summary.left_out = dict(source.left_out.most_common())
         writer.drop_regrouped(regrouped)
         settle(job, writer, source.errors + errors, summary)
+        summary.undone += unused_hints(files, hints if job.hints or hint_rows is not None else [])
         if job.distances:
             with _step("distances", summary):
                 done = _update_distances(job, job.store, executor, **job.distances.model_dump())

@@ -3,10 +3,11 @@
 import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from cosal_dask.analysis.references import CHUNK, reference_rows
 from cosal_dask.cluster.tasks import Task
+from cosal_dask.io.hints import Hint
 from cosal_dask.io.sources.base import Group, Item
 from cosal_dask.io.video.frames import time_order
 from cosal_dask.kernels import Device
@@ -17,6 +18,13 @@ PIECE_IMAGES = 4 * CHUNK
 
 # A group, or a piece of a huge one. As bytes it costs the driver and the scheduler next to nothing.
 PackedPiece = bytes
+
+
+class Unpacked(NamedTuple):
+    label: Label
+    items: list[Item]
+    sample: list[Item]  # that stands for a group too large to analyse at once
+    hints: Sequence[tuple[Item, Hint]]
 
 
 def divide(group: Group, fingerprint: int) -> Iterator[tuple[Label, int, PackedPiece]]:
@@ -32,16 +40,15 @@ def divide(group: Group, fingerprint: int) -> Iterator[tuple[Label, int, PackedP
     for number, start in enumerate(starts):
         own = _pack(items[start : start + step], root)
         label = Label(group.name, fingerprint, group.video, number, len(starts))
-        yield label, len(own), pickle.dumps((tuple(label), root, own, sample))
+        yield label, len(own), pickle.dumps((tuple(label), root, group.hints, own, sample))
 
 
-def unpack(packed_piece: PackedPiece) -> tuple[Label, list[Item], list[Item]]:
-    """Its label, its items and, for a group too large to analyse at once, its sample."""
-    label, root, *lists = pickle.loads(packed_piece)
+def unpack(packed_piece: PackedPiece) -> Unpacked:
+    label, root, hints, *lists = pickle.loads(packed_piece)
     items, sample = (
         [Item(x, root + x, "") if isinstance(x, str) else x for x in packed] for packed in lists
     )
-    return Label(*label), items, sample
+    return Unpacked(Label(*label), items, sample, hints)
 
 
 def _pack(items: Sequence[Item], root: str) -> list[str | Item]:

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cosal_dask.errors import CosalError
 from cosal_dask.io import previews as preview
@@ -13,36 +12,26 @@ from cosal_dask.io.images.scaling import Pixels
 from cosal_dask.io.sources.base import Source
 from cosal_dask.store import Store, originals
 from cosal_dask.store.parts import Arrays
-from cosal_dask.store.walk import seems_absent, spread
+from cosal_dask.store.walk import spread
 
-# Together these keep the pictures of a page under 16 MB.
-MAX_IMAGES = 1000
+# With the findings' MOST_SHOWN, these keep the pictures of a page under 17 MB.
+MAX_IMAGES = 650
 MAX_GROUPS = 60
-STRIP_BYTES = 11_000
+STRIP_BYTES, LARGE_STRIP_BYTES = 11_000, 21_000
 THUMBNAIL_BYTES = 4000
+LARGE_HEIGHT = 200
 
 _MAX_PER_SAMPLED_GROUP = 200
-_MAX_EXAMINED = 1024
 _MAX_HEAT_MAP_SIDE = 128
 _NEIGHBOURS = 4
-_ABSENT = 3  # as strong a doubt as being this many times too far from the others
-
-
-class Doubt(NamedTuple):
-    """Why an image is a likely outlier."""
-
-    strength: float  # 1 is just past the limit
-    reason: str
+_ARRAYS = ["maps", "masks", *originals.ARRAYS]
 
 
 @dataclass(frozen=True, slots=True)
 class Card:
-    id: str
+    row: dict[str, Any]  # of the store's table, with the `kind` of finding that it is
     picture: str
-    thumbnail: str | None  # only for a likely outlier
-    has_photo: bool
-    presence: float
-    doubt: Doubt | None
+    photo_width: int  # of the picture's first panel; 0 if the photo cannot be read
     nearest: list[tuple[str, float]]  # within its group
 
 
@@ -62,62 +51,47 @@ def choose_groups(sizes: dict[str, int]) -> tuple[list[str], int]:
     names = list(sizes)
     if sum(sizes.values()) <= MAX_IMAGES:
         return names, MAX_IMAGES
-    chosen = [names[index] for index in spread(len(names), MAX_GROUPS)]
+    fitting = MAX_IMAGES * len(sizes) // sum(sizes.values())
+    chosen = [names[index] for index in spread(len(names), min(max(fitting, MAX_GROUPS), 200))]
     return chosen, min(MAX_IMAGES // len(chosen), _MAX_PER_SAMPLED_GROUP)
 
 
-def find_doubts(distances: NDArray[np.float32], presence: NDArray[np.float32]) -> dict[int, Doubt]:
-    """The likely outliers of a group, the most likely first."""
-    doubts = {}
-    if len(distances) >= 4:
-        # The median of the distances to the others: each row's least is its own 0.
-        typical = np.median(np.sort(distances, axis=1)[:, 1:], axis=1)
-        usual = float(np.median(typical))
-        deviation = 1.4826 * float(np.median(np.abs(typical - usual)))
-        limit = max(usual + 3 * deviation, 1.5 * usual, 1e-3)
-        for row in np.flatnonzero(typical > limit).tolist():
-            reason = f"{typical[row]:.2f} from the others, where {usual:.2f} is usual"
-            doubts[row] = Doubt(float(typical[row]) / limit, reason)
-    for row in np.flatnonzero(seems_absent(presence)).tolist():
-        doubts[row] = Doubt(_ABSENT - float(presence[row]), "the object may be absent")
-    return dict(sorted(doubts.items(), key=lambda pair: pair[1], reverse=True))
+def draw_finding(store: Store, source: Source | None, row: dict[str, Any]) -> Card:
+    stored = store.read_images([row["id"]], _ARRAYS, row["group"])
+    photo = read_photos(store, source, stored).get(row["id"])
+    return _card(row, photo, stored, 0, [], is_large=True)
 
 
-def draw_group(store: Store, source: Source | None, name: str, count: int, most: int) -> Panel:
-    examined = slice(None, None, -(-count // _MAX_EXAMINED))
-    listed = store.read(name, ["ids", "presence"], examined)
-    ids, presence = listed["ids"].tolist(), listed["presence"]
-    distances = store.group_distances(name, examined, examined)
-    doubts = find_doubts(distances, presence)
-    doubted = list(doubts)[: most // 4]
-    others = [row for row in range(len(ids)) if row not in doubted]
-    rows = sorted(doubted + [others[at] for at in spread(len(others), most - len(doubted))])
-
-    wanted = ["maps", "masks", *originals.ARRAYS]
-    stored = store.read(name, wanted, [row * examined.step for row in rows])
-    photos = read_photos(store, source, stored)
-    cards = []
+def draw_group(
+    store: Store, source: Source | None, rows: list[dict[str, Any]], count: int, step: int
+) -> Panel:
+    """`rows` are those of every `step`-th of a group's `count` images."""
+    name, shown, is_large = rows[0]["group"], slice(None, None, step), len(store) <= MAX_IMAGES // 2
+    stored, distances = store.read(name, _ARRAYS, shown), store.group_distances(name, shown, shown)
+    photos, cards = read_photos(store, source, stored), []
     for at, row in enumerate(rows):
-        photo, size = photos.get(ids[row]), stored["sizes"][at]
-        picture = preview.strip(
-            photo, stored["maps"][at], stored["masks"][at], preview.panel_size(size)
-        )
-        order = [other for other in np.argsort(distances[row]).tolist() if other != row]
-        cards.append(
-            Card(
-                id=ids[row],
-                picture=preview.jpeg_url(picture, STRIP_BYTES),
-                thumbnail=thumbnail(photo, stored["maps"][at], size) if row in doubts else None,
-                has_photo=photo is not None,
-                presence=float(presence[row]),
-                doubt=doubts.get(row),
-                nearest=[(ids[o], float(distances[row, o])) for o in order[:_NEIGHBOURS]],
-            )
-        )
-    mapped = [rows[at] for at in spread(len(rows), _MAX_HEAT_MAP_SIDE)]
-    shown = distances[np.ix_(mapped, mapped)]
-    heat_map = preview.heat_map_url(shown) if len(rows) > 1 else None
-    return Panel(name, count, cards, heat_map, float(shown.max()))
+        order = [other for other in np.argsort(distances[at]).tolist() if other != at]
+        nearest = [(rows[o]["id"], float(distances[at, o])) for o in order[:_NEIGHBOURS]]
+        cards.append(_card(row, photos.get(row["id"]), stored, at, nearest, is_large))
+    mapped = distances[np.ix_(*2 * [spread(len(rows), _MAX_HEAT_MAP_SIDE)])]
+    heat_map = preview.heat_map_url(mapped) if len(rows) > 1 else None
+    return Panel(name, count, cards, heat_map, float(mapped.max()))
+
+
+def _card(
+    row: dict[str, Any],
+    photo: Pixels | None,
+    stored: Arrays,
+    at: int,
+    nearest: list[tuple[str, float]],
+    is_large: bool,
+) -> Card:
+    size = preview.panel_size(
+        stored["sizes"][at], LARGE_HEIGHT if is_large else preview.PANEL_HEIGHT
+    )
+    strip = preview.strip(photo, stored["maps"][at], stored["masks"][at], size)
+    picture = preview.jpeg_url(strip, LARGE_STRIP_BYTES if is_large else STRIP_BYTES)
+    return Card(row, picture, 0 if photo is None else size[1], nearest)
 
 
 def draw_neighbours(
@@ -125,10 +99,10 @@ def draw_neighbours(
 ) -> tuple[bool, list[tuple[str, float, str]]]:
     """Whether the neighbours are from the whole store; the image and they, with thumbnails."""
     try:
-        nearest, is_global = store.neighbours(card.id, _NEIGHBOURS), True
+        nearest, is_global = store.neighbours(card.row["id"], _NEIGHBOURS), True
     except CosalError:
         nearest, is_global = card.nearest, False
-    hits = [(card.id, 0.0), *nearest]
+    hits = [(card.row["id"], 0.0), *nearest]
     ids = [id for id, _ in hits]
     stored = store.read_images(ids, ["maps", *originals.ARRAYS])
     photos = read_photos(store, source, stored)

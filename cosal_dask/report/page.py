@@ -1,8 +1,12 @@
 """One self-contained HTML page about a store."""
 
 import os
+from base64 import b64encode
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
+from hashlib import sha256
+from itertools import accumulate
 from pathlib import Path
 from typing import IO
 
@@ -17,12 +21,12 @@ from cosal_dask.io.outputs import check_replaceable, replacing
 from cosal_dask.io.sources.base import Source
 from cosal_dask.io.sources.choice import SourceLike
 from cosal_dask.report import gallery
+from cosal_dask.report.findings import KINDS, examine
 from cosal_dask.store.walk import StoreLike, as_store, source_of, spread
 
 MAX_LISTED = 200
 
 _NEIGHBOUR_QUERIES = 8
-_MAX_OUTLIERS = 27
 _MAX_TEXT = 160
 
 
@@ -41,7 +45,7 @@ def write_report(
     masks: str | os.PathLike[str] | None = None,
     source: SourceLike | None = None,
 ) -> Report:
-    """Show a store's images, maps, masks and distances; with true `masks`, its scores too."""
+    """Show what is wrong in a store, and some of its groups; with true `masks`, its scores too."""
     path = Path(file)
     if path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"a report's name must end with .html, which {file} does not")
@@ -51,7 +55,7 @@ def write_report(
     try:
         images = source_of(store, source)
     except CosalError as error:
-        if source:
+        if source is not None:
             raise
         notes.append(f"Photos are not shown: {error}.")
 
@@ -59,14 +63,26 @@ def write_report(
     names, most = gallery.choose_groups(sizes)
     curves_of = frozenset(names[: gallery.MAX_GROUPS])
     scores = evaluate(store, masks, curves_of=curves_of) if masks else None
-    panels = list(thread_map(lambda n: gallery.draw_group(store, images, n, sizes[n], most), names))
+    findings = examine(store)
+    notes += [f"{findings.note}."] * bool(findings.note)
+    starts = dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
+
+    def draw(name: str) -> gallery.Panel:
+        start, step = starts[name], -(-sizes[name] // most)
+        rows = list(map(findings.row, range(start, start + sizes[name], step)))
+        return gallery.draw_group(store, images, rows, sizes[name], step)
+
+    panels = list(thread_map(draw, names))
+    worst = list(
+        thread_map(partial(gallery.draw_finding, store, images), map(findings.row, findings.worst))
+    )
     cards = [card for panel in panels for card in panel.cards]
     if len(cards) < len(store):
         notes.append(
-            f"This is a sample: {len(cards):,} of {len(store):,} images, "
+            f"The groups below are a sample: {len(cards):,} of {len(store):,} images, "
             f"from {len(panels):,} of {len(sizes):,} groups."
         )
-    if images and (unread := sum(not card.has_photo for card in cards)):
+    if images and (unread := sum(not card.photo_width for card in cards)):
         notes.append(
             f"{unread:,} of the photos can no longer be read from the source, or have changed."
         )
@@ -80,14 +96,18 @@ def write_report(
         runs=store.runs(last=5)[::-1],
         notes=notes,
         panels=panels,
-        outliers=[(n, c) for n, panel in enumerate(panels) for c in panel.cards if c.doubt],
+        findings=findings,
+        kinds=KINDS,
+        worst=worst,
+        hints=[hint.as_row() for hint in store.hints],
+        style=Path(__file__).with_name("page.css").read_text(encoding="utf-8"),
+        script=Path(__file__).with_name("page.js").read_text(encoding="utf-8"),
         neighbours=[hits for _, hits in neighbours if len(hits) > 1],
         neighbours_are_global=all(is_global for is_global, _ in neighbours),
         skipped=[skip for skips in store.skipped.values() for skip in skips],
         scores=scores,
         labels=LABELS,
         max_listed=MAX_LISTED,
-        max_outliers=_MAX_OUTLIERS,
     )
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as output:
@@ -115,6 +135,7 @@ def _template() -> jinja2.Template:
         "within": lambda id, group: _shorten(id.removeprefix(f"{group}/")),
         "date": lambda time: datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%d %H:%M UTC"),
         "points": _points,
+        "digest": lambda text: "sha256-" + b64encode(sha256(text.encode()).digest()).decode(),
     }
     return environment.get_template("page.html")
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,16 @@ from numpy.typing import NDArray
 from cosal_dask.kernels import Array, Backend
 
 DETAILS, DETAIL_LENGTH = 120, 200  # the size and the length of what is local to a patch
+
+
+class Marks(NamedTuple):
+    """Hints, on the host. A hinted image need not be in the batch."""
+
+    group: NDArray[np.intp]  # (m,) that each is for
+    images: NDArray[np.uint8]  # (m, side, side, 3)
+    planes: NDArray[np.float32]  # (m, side, side): how much of each pixel is marked
+    is_object: NDArray[np.bool_]  # (m,) or else "not this"
+    is_whole: NDArray[np.bool_]  # (m,) as a box is, while a point marks only a part
 
 
 @dataclass(frozen=True)
@@ -25,6 +36,7 @@ class Batch:
     sizes: NDArray[np.intp]  # (groups,), on the host
     references: NDArray[np.intp]  # (groups,), on the host
     keys: NDArray[np.uint64] | int = 0  # (n,) equal only for copies; they rise with brightness
+    marks: Marks | None = None
 
     @cached_property
     def starts(self) -> NDArray[np.intp]:

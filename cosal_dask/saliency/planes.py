@@ -47,3 +47,12 @@ def _resampling(backend: Backend, old: int, new: int) -> Array:
     method = cv2.INTER_AREA if new < old else cv2.INTER_LINEAR
     matrix: NDArray[np.float32] = np.eye(old, dtype=np.float32)
     return backend.to_device(cv2.resize(matrix, (old, new), interpolation=method))
+
+
+def inner(a: Array, b: Array) -> Array:
+    return (a * b).sum(1, keepdims=True)
+
+
+def project(looks: Array, directions: Array) -> Array:
+    """Each patch's score (n, p) along its image's direction (n, d)."""
+    return (looks @ directions[..., None])[..., 0]

@@ -25,6 +25,7 @@ class Method:
     cost: int = 1  # roughly what an image of that size costs a CPU, in images of `fused`
     weights: str = ""  # called with the settings and a device, to name the weights that it loads
     uses_motion: bool = False  # or else it treats a video's frames as photos
+    takes_hints: bool = False
     empties_masks: bool = False  # whether a presence under one half means that there is no object
     is_exact: bool = True  # whether an image gets the same bytes in any batch
 
@@ -38,6 +39,7 @@ METHODS = {
         cost=15,
         weights="semantic.runtime:weights_digest",
         uses_motion=True,
+        takes_hints=True,
         empties_masks=True,
         is_exact=False,
     ),

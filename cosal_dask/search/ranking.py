@@ -19,7 +19,7 @@ from cosal_dask.store.parts import Arrays
 
 SHORTLIST = 50
 MOST_EXAMPLES = 256
-LOCAL_WEIGHT = 1.0
+LOCAL_WEIGHT = 2.0
 KEEP = 0.6
 CHANCE = 1.5  # standard errors of a correlation
 

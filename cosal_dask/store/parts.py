@@ -59,7 +59,7 @@ def digest(text: str) -> int:
 
 def fingerprint(group: Group, recipe: str) -> int:
     """Changes when a group's files or the way to compute it do, but not when its source moves."""
-    items = group.items
+    items, recipe = group.items, recipe + "".join(repr(hint.meaning) for _, hint in group.hints)
     return digest("\0".join([recipe, *[i.id for i in items], *[i.version for i in items]]))
 
 

@@ -29,10 +29,12 @@ from cosal_dask.store.parts import DISTANCES, NO_DISTANCES, Arrays, open_part
 from cosal_dask.store.zarr.metadata import DamagedError, Json
 
 if TYPE_CHECKING:
+    import pyarrow
     import xarray
 
     from cosal_dask.distances.descriptors import By
     from cosal_dask.distances.robust import Metric
+    from cosal_dask.io.hints import Hint
     from cosal_dask.store.derived.catalogue import Catalogue, VectorRows
 
 P = ParamSpec("P")
@@ -97,6 +99,13 @@ class _View:
         parts = self.index.rows["part"][self.index.rows["images"] > 0]
         arrays = image_arrays(self.part(int(parts[0]))) if len(parts) else {}
         return {name: (array.shape[1:], array.dtype) for name, array in arrays.items()}
+
+    @cached_property
+    def hints(self) -> dict[str, list["Hint"]]:
+        from cosal_dask.io.hints import by_id
+        from cosal_dask.store.derived.sources import kept_hints
+
+        return by_id(kept_hints(self.files))
 
     @cached_property
     def group_sizes(self) -> dict[str, int]:
@@ -232,7 +241,27 @@ class Store:
         """Where the common object is, at the image's own size."""
         from cosal_dask.io.images.scaling import scale_mask
 
-        return scale_mask(*self._plane("masks", id, group))
+        plane, size = self._plane("masks", id, group)
+        given = self.given_mask(id, group or self.groups_of(id)[0])
+        return given.full_mask() if given and given.fits(plane, size) else scale_mask(plane, size)
+
+    @property
+    def hints(self) -> list["Hint"]:
+        """The hints that are in force."""
+        return [hint for own in self._view.hints.values() for hint in own]
+
+    def given_mask(self, id: str, group: str) -> "Hint | None":
+        """The hint that gives an image's mask in a group, if any does."""
+        own = self._view.hints.get(id, ())
+        return next(
+            (h for h in reversed(own) if h.mask and h.is_object and h.group in ("", group)), None
+        )
+
+    def table(self) -> "pyarrow.Table":
+        """A row for each image in each group. docs/review.md lists the columns."""
+        from cosal_dask.store.table import make_table
+
+        return self.at_one_moment(make_table)
 
     def presence(self, id: str, group: str | None = None) -> float:
         """How sure it is, from 0 to 1, that the group's object is in this image."""

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosal_dask.errors import CosalError
+from cosal_dask.io.hints import Hint
 from cosal_dask.io.images.picture import Picture
 from cosal_dask.io.images.scaling import Pixels, scale_map
 from cosal_dask.io.naming import Names, mirrored
@@ -43,6 +44,7 @@ class StoredImage:
     size: tuple[int, int]
     arrays: Arrays
     frame: Frame | None = None  # if it was read ahead
+    hint: Hint | None = None  # that gives its mask
 
 
 def as_store(store: StoreLike) -> Store:

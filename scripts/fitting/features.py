@@ -51,4 +51,4 @@ def cached_features(model, paths, everyday, folder):
         folder.mkdir(parents=True, exist_ok=True)
         encode(model, paths, everyday, folder)
         done.touch()
-    return SimpleNamespace(**{name: np.load(folder / f"{name}.npy") for name in NAMES})
+    return SimpleNamespace(**{name: np.load(folder / f"{name}.npy", "c") for name in NAMES})

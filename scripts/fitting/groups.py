@@ -83,10 +83,10 @@ class GroupMaker:
     def _group(self):
         """Pictures, their targets, and whether each is alone."""
         rng, sources = self.rng, self.features.sources
-        if (chance := rng.random()) < 0.2:
+        if (chance := rng.random()) < 0.27:
             views = rng.permutation(rng.choice(self.prints))[: rng.integers(1, VIEWS + 1)]
-            pictures = views if chance < 0.08 else rng.integers(self.photos, size=8)
-            return pictures, sources[pictures] >= 0, chance >= 0.08
+            pictures = views if chance < 0.15 else rng.integers(self.photos, size=8)
+            return pictures, sources[pictures] >= 0, chance >= 0.15
         pictures, targets = self.kinds[
             rng.choice(len(self.kinds), p=self.chances / self.chances.sum())
         ]
@@ -127,7 +127,7 @@ class GroupMaker:
             hits = (chosen.match * truth).sum(1) / (truth.sum(1) + 1e-6)
             # Where the group layer chose another object, the decoder would learn to ignore it.
             kept = (hits > 0.15) & (np.median(hits) > 0.4)
-            told = evidence(CPU, logits, chosen.match, chosen.peak, groups.in_company)
+            told = evidence(CPU, logits, chosen.match, chosen.peak, chosen.in_company)
             found.append((pictures[kept], targets[kept], told[kept].astype(np.float16)))
         return Examples(*map(np.concatenate, zip(*found, strict=True)))
 

@@ -12,7 +12,7 @@ from fitting.prints import printed_scene, product
 SLOTS = 9  # objects in one picture
 NO_OBJECT = -1
 # How many of each kind of picture are made for each photo.
-MOSAICS, COLLAGES, PRINTS = 0.3, 0.6, 0.2
+MOSAICS, COLLAGES, PRINTS = 0.3, 0.6, 0.3
 VIEWS = 4  # of each printed product
 
 

@@ -10,13 +10,13 @@ from cosal_dask.saliency.semantic.colours import refiner_inputs
 from cosal_dask.saliency.semantic.everyday import BRIEF
 from cosal_dask.saliency.semantic.networks.decoder import Decoder
 from cosal_dask.saliency.semantic.networks.head import FittedHead
-from cosal_dask.saliency.semantic.networks.refiner import Refiner, pixel_cues
+from cosal_dask.saliency.semantic.networks.refiner import Refiner, pixel_cues, resized
 from fitting.features import INPUT_SCALE, PATCH_SCALE
 from fitting.groups import CPU, truth_of
 from fitting.photos import SIDE
 
 BATCH = 8
-CROP, CROPS = 64, 16  # for the refiner
+CROP, CROPS = 88, 10  # for the refiner
 
 
 def dropped(features, pictures, share):
@@ -88,11 +88,17 @@ def fit_decoder(features, everyday, head, examples, steps):
     return decoder
 
 
+def spoilt(logits):
+    """Less sure, and with edges that are a little off."""
+    drift = resized(torch.randn(len(logits), 1, 6, 6), logits.shape[-1])[:, 0]
+    return logits * (0.4 + 0.6 * torch.rand(len(logits), 1, 1)) + 0.7 * drift
+
+
 def fit_refiner(features, examples, rows, coarse_of, steps):
     """On crops around edges and mistakes. `coarse_of(rows)` gives the decoder's logits."""
     samples, interests, rng = [], [], np.random.default_rng(0)
     for some in tqdm(np.array_split(rows, len(rows) // 4), "cues"):
-        coarse, truth = coarse_of(some), truths(features, examples, some, SIDE)[:, None]
+        coarse, truth = spoilt(coarse_of(some)), truths(features, examples, some, SIDE)[:, None]
         images = np.ascontiguousarray(features.pictures[examples.pictures[some], ..., :3])
         cues = pixel_cues(*map(torch.from_numpy, refiner_inputs(CPU, images, coarse.numpy())))
         cover, guess = (functional.avg_pool2d(p, 8) for p in (truth, (3 * cues[:, :1]).sigmoid()))

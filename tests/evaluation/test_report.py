@@ -9,7 +9,7 @@ from PIL import Image
 
 from cosal_dask.cli import main
 from cosal_dask.io import previews as preview
-from cosal_dask.report import gallery
+from cosal_dask.report import findings, gallery
 from cosal_dask.report.page import write_report
 from tests.known_stores import known_store, photo, save, star
 
@@ -46,12 +46,12 @@ def store(tmp_path):
 
 
 def check_contents(page):
-    assert page.count("alt", "Image, map and mask") == 7
+    assert page.count("alt", "Image, map and mask") == 8
     assert page.count("alt", "Distance heat map") == 1
-    assert page.count("class", "doubt") == 2
+    assert page.count("data-kind", "stranger") == 2  # among the findings, and in its group
     assert [tag for tag, _ in page.elements].count("polyline") == 3
-    assert f"{MARKUP}/{MARKUP}4.png0.5" in page.text
-    assert "alone.pngthe object may be absent" in page.text
+    assert page.count("data-id", f"{MARKUP}/{MARKUP}4.png") == 1
+    assert "1 of 7 images need a look" in page.text
     assert f"{MARKUP}.jpgempty file" in page.text
     assert "After cosal distances" in page.text
     assert "sample" not in page.text
@@ -77,7 +77,7 @@ def test_chromium_draws_it(tmp_path, store):
         *("--disable-background-networking", "--disable-component-update"),
         *(["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
         f"--user-data-dir={tmp_path / 'profile'}",
-        *("--window-size=1400,2000", f"--screenshot={tmp_path / 'shot.png'}", "--dump-dom"),
+        *("--window-size=1400,3000", f"--screenshot={tmp_path / 'shot.png'}", "--dump-dom"),
     ]
     command = [CHROMIUM, *flags, (tmp_path / "r.html").as_uri()]
     check_contents(Page(subprocess.check_output(command, text=True, timeout=120)))
@@ -90,8 +90,8 @@ def test_a_large_store_is_sampled_says_so_and_keeps_its_outliers(tmp_path, store
     monkeypatch.setattr(gallery, "choose_groups", lambda sizes: ([MARKUP], 4))
     write_report(store, tmp_path / "r.html")
     page = Page((tmp_path / "r.html").read_text())
-    assert "This is a sample: 4 of 7 images, from 1 of 2 groups" in page.text
-    assert page.count("class", "doubt") == 1
+    assert "are a sample: 3 of 7 images, from 1 of 2 groups" in page.text
+    assert page.count("data-id", "alone.png") == 1
 
 
 @pytest.mark.parametrize(("groups", "size"), [(1, 10**6), (7, 10**5), (10**5, 10), (1000, 1)])
@@ -101,7 +101,11 @@ def test_the_pictures_of_any_store_fit_in_20_megabytes(groups, size):
     worst = preview.strip(noise, noise[..., 0], noise[..., 1] % 2, preview.panel_size((1, 99)))
     images = len(chosen) * min(most, size)
     assert 200 <= images <= gallery.MAX_IMAGES
-    assert images * len(preview.jpeg_url(worst, gallery.STRIP_BYTES)) < 15e6
+    large = preview.strip(
+        noise, noise[..., 0], noise[..., 1] % 2, preview.panel_size((1, 99), gallery.LARGE_HEIGHT)
+    )
+    flagged = findings.MOST_SHOWN * len(preview.jpeg_url(large, gallery.LARGE_STRIP_BYTES))
+    assert flagged + images * len(preview.jpeg_url(worst, gallery.STRIP_BYTES)) < 17e6
 
 
 def test_without_the_source_it_shows_maps_and_says_why(tmp_path, store):
@@ -110,7 +114,7 @@ def test_without_the_source_it_shows_maps_and_says_why(tmp_path, store):
     page = Page((tmp_path / "r.html").read_text())
     assert "Photos are not shown" in note
     assert note in page.text
-    assert page.count("alt", "Image, map and mask") == 7
+    assert page.count("alt", "Image, map and mask") == 8
 
 
 def test_a_photo_cannot_be_overwritten_by_a_slip(tmp_path, store):

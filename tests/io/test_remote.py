@@ -1,11 +1,14 @@
 import email.utils
 import http.server
+import json
+import os
 import threading
 import time
 import zipfile
 from types import SimpleNamespace
 
 import pytest
+import s3fs
 
 from cosal_dask.errors import CosalError
 from cosal_dask.io import filesystem, outputs, urls
@@ -229,8 +232,10 @@ def test_a_remote_listing_counts_the_files_left_out(s3_bucket):  # noqa: F811
 
 
 def test_a_manifest_on_s3_is_checked_by_listing_or_by_its_own_column(
-    tmp_path, s3_bucket, monkeypatch
-):  # noqa: F811
+    tmp_path,
+    s3_bucket,  # noqa: F811
+    monkeypatch,
+):
     system, root = resolve(s3_bucket)
     system.pipe({f"{root}/p/{n % 7}/{n}.jpg": JPEG[: n + 1] for n in range(70)})
     paths = [f"{s3_bucket}/p/{n % 7}/{n}.jpg" for n in range(60, -1, -1)] + [
@@ -317,3 +322,18 @@ def test_a_lost_conditional_write_is_known_by_its_status_alone(scripted, s3_buck
     with pytest.raises(FileExistsError):
         Files(s3_bucket).create("log/1", b"ours")
     assert len(scripted.seen) == 2
+
+
+def test_a_google_bucket_is_a_source(s3_bucket, monkeypatch):  # noqa: F811
+    """Google's XML interface lists and reads as S3's does, so the same server stands in for it."""
+    (system := s3fs.S3FileSystem()).mkdir(bucket := "google", acl="public-read")
+    for name in ("a/1.jpg", "a/2.jpg", "b/1.jpg"):
+        system.pipe(f"{bucket}/photos/{name}", name.encode(), ACL="public-read")
+    account = dict.fromkeys(("private_key", "private_key_id", "client_email"), "")
+    account |= {"gcs_base_url": os.environ["AWS_ENDPOINT_URL"], "disable_oauth": True}
+    monkeypatch.setenv("GOOGLE_SERVICE_ACCOUNT_KEY", json.dumps(account))
+    groups = open_source(f"gs://{bucket}/photos").groups()
+    assert {group.name: [item.read() for item in group.items] for group in groups} == {
+        "a": [b"a/1.jpg", b"a/2.jpg"],
+        "b": [b"b/1.jpg"],
+    }

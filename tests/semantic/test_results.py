@@ -167,7 +167,7 @@ def test_a_size_that_cannot_be_had_is_refused(settings):
 
 def test_a_picture_on_a_surface_is_whole():
     corners, scenes, truths = np.float32([[0, 0], [1, 0], [1, 1], [0, 1]]), [], []
-    picture = cv2.cvtColor(data.astronaut()[::2, ::2], cv2.COLOR_RGB2RGBA)
+    picture = cv2.cvtColor(cv2.resize(data.rocket(), (256, 256)), cv2.COLOR_RGB2RGBA)
     for seed, surface in enumerate((data.gravel(), data.grass())):
         seen = 50 + 130 * corners + np.random.default_rng(seed).normal(0, 9, (4, 2))
         warp = cv2.getPerspectiveTransform(256 * corners, np.float32(seen))

@@ -105,9 +105,11 @@ def test_tokens_turn_a_learned_method_from_a_still_object_to_the_moving_one():
     found = LearnedSaliency(
         still.astype(np.float32),
         np.ones(16, np.float32),
-        patches=(tokens + random.normal(0, 0.2, tokens.shape)).astype(np.float32),
-        objectness=all_resized((truth | still).astype(np.float32), 64) * 12 - 6,
-        redraw=lambda rows, logits: 1 / (1 + np.exp(-all_resized(logits, 128))),
+        looks=(tokens + random.normal(0, 0.2, tokens.shape)).astype(np.float32),
+        objectness=(covers[0] + covers[1]).reshape(16, -1) * 12 - 6,
+        redraw=lambda rows, match: np.float32(
+            (truth | still)[rows] & (all_resized(match.reshape(-1, 16, 16), 128) > 0.3)
+        ),
     )
     follow_object(load_backend("cpu"), frames, Clip.whole(np.arange(16)), found, frames.copy(), 0)
     assert mean_iou(found.maps[:12] > 0.5, truth[:12]) > 0.85

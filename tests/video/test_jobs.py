@@ -97,7 +97,7 @@ def test_threads_do_not_make_an_export_seek(home, tmp_path, monkeypatch):
 
 def test_an_hour_of_video_is_divided_into_tasks_of_bounded_size():
     items = tuple(Item(f"a.mp4/{n:06}", "a.mp4", "1", n) for n in range(60 * 60 * 30))
-    works = [unpack(work)[1:] for _, _, work in divide(Group("a.mp4", items, video=True), 1)]
+    works = [unpack(work)[1:3] for _, _, work in divide(Group("a.mp4", items, video=True), 1)]
     assert [item.frame for own, _ in works for item in own] == list(range(len(items)))
     assert max(len(own) + len(sample) for own, sample in works) <= PIECE_IMAGES + 48
     numbers = np.array([item.frame for item in works[0][1]])

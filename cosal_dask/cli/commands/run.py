@@ -38,6 +38,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         default=[],
         help="which column of the source is the path, image, group, id or version",
     )
+    add("--hints", metavar="FILE", help="points, boxes or masks that say which object is meant")
     switch = BooleanOptionalAction
     add("--frames", action=switch, help="each folder holds the frames of a video, not photos")
     add("--frame-step", type=int, metavar="N", help="take every N-th frame of a video; default: 1")

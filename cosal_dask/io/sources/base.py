@@ -5,11 +5,14 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Protocol, Self
+from typing import TYPE_CHECKING, Protocol, Self
 
 from cosal_dask.errors import CosalError
 from cosal_dask.io import filesystem
 from cosal_dask.io.urls import printable, redact
+
+if TYPE_CHECKING:
+    from cosal_dask.io.hints import Hint
 
 ROOT_GROUP = "."  # of the images in the source's own folder
 IN_MEMORY = "the given table"  # the name of a source that has no location
@@ -37,6 +40,7 @@ class Group:
     name: str
     items: tuple[Item, ...]
     video: bool = False
+    hints: tuple[tuple[Item, "Hint"], ...] = ()  # each with its image
 
     @classmethod
     def of(cls, name: str, items: Iterable[Item], video: bool = False) -> Self:

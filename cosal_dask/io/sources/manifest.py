@@ -50,7 +50,7 @@ def open_manifests(
 
     def rows(name: str, file: str) -> Iterator[Row]:
         folder = posixpath.dirname(name)
-        with _open(file) as opened:
+        with open_file(file) as opened:
             suffix = PurePosixPath(urls.redact(file)).suffix.lower()
             for row in read_rows(opened, suffix, columns, grouped):
                 yield (
@@ -85,7 +85,7 @@ def _root(files: dict[str, str]) -> str:
     return path.rsplit("/", name.count("/") + 1)[0] + "/"
 
 
-def _open(location: str) -> IO[bytes]:
+def open_file(location: str) -> IO[bytes]:
     try:
         if (system := filesystem.of(location)) is filesystem.LOCAL:
             return Path(location).open("rb")

@@ -10,7 +10,8 @@ from itertools import chain
 
 import numpy as np
 
-from cosal_dask.analysis.analyser import Arrays, Order, within_visible
+from cosal_dask.analysis.analyser import Arrays, Order, Pointer, within_visible
+from cosal_dask.analysis.facts import FACTS, facts_of
 from cosal_dask.analysis.references import CHUNK, in_chunks
 from cosal_dask.distances.descriptors import DISTANCE_ARRAYS
 from cosal_dask.distances.vectors import distance_matrix
@@ -45,9 +46,10 @@ class _PartMaker:
         self._spec = spec
         self._seconds: dict[str, float] = defaultdict(float)
         self._groups = list(map(unpack, pieces))
+        self._hints = {group.label: group.hints for group in self._groups if group.hints}
         with self._guarded("start"):
             self._analyser = process.analyser_of(spec)
-        fetching = filesystem.of(self._groups[0][1][0].location).threads // 2
+        fetching = filesystem.of(self._groups[0].items[0].location).threads // 2
         threads = max(process.decoding_threads(spec), fetching)
         self._reader = Reader(spec.settings.side, spec.file_timeout, threads)
         self._part = PartWriter(Files(spec.store), spec.recipe)
@@ -62,27 +64,27 @@ class _PartMaker:
     def make(self, is_suspect: bool) -> Receipt:
         if is_suspect:
             with self._stage("screen"):
-                self._reader.screen([i for _, own, sample in self._groups for i in own + sample])
+                self._reader.screen([i for _, own, sample, _ in self._groups for i in own + sample])
         began = time.perf_counter()
         batches = self._batches()
         wanted = (list(chain.from_iterable(batch.values())) for batch in batches)
         for batch, loaded in zip(batches, self._reading.ahead(self._read, wanted), strict=True):
             self._add_groups(dict(zip(batch, split(loaded, list(batch.values())), strict=True)))
-        for label, items, sample in self._groups:
+        for label, items, sample, _ in self._groups:
             if sample:
                 self._add_large_group(label, items, sample)
         self._writing.wait()
         with self._guarded("write"):
             process.check_store(self._spec)
             pieces = self._part.write()
-        images = sum(len(items) for _, items, _ in self._groups)
+        images = sum(len(items) for _, items, *_ in self._groups)
         return Receipt(pieces, images, time.perf_counter() - began, dict(self._seconds))
 
     def _batches(self) -> list[Groups]:
         """The groups that can be analysed whole, as many at a time as suit the device."""
         batches: list[Groups] = []
         room = 0
-        for label, items, sample in self._groups:
+        for label, items, sample, _ in self._groups:
             if not sample:
                 if len(items) > room:
                     batches.append({})
@@ -96,7 +98,7 @@ class _PartMaker:
         with self._guarded("analyse"):
             orders = [_order(label, share) for label, share in usable.items()]
             pixels = [share.pixels for share in usable.values()]
-            found = self._analyser.analyse(pixels, orders)
+            found = self._analyser.analyse(pixels, orders, None, list(map(self._pointers, usable)))
         results = dict(zip(usable, found, strict=True))
 
         def keep() -> None:
@@ -115,14 +117,16 @@ class _PartMaker:
         references = process.sample_for(self._spec, label, lambda: self._read(sample))
         # Results fitted without a file that may yet be read are to be computed again.
         skipped = {skip.id: skip for skip in references.skipped if skip.retry}
-        descriptors = []
+        descriptors, pointers = [], self._pointers(label)
         for chunk in self._reading.ahead(self._read, in_chunks(items)):
             skipped |= {skip.id: skip for skip in chunk.skipped}
             if not chunk.items:
                 continue
             order = _order(label, chunk)
             with self._guarded("analyse"):
-                (found,) = self._analyser.analyse([chunk.pixels], [order], references.pixels)
+                (found,) = self._analyser.analyse(
+                    [chunk.pixels], [order], references.pixels, [pointers]
+                )
             self._writing.behind(partial(self._stage("write")(self._append), chunk, found))
             if label.pieces == 1:
                 descriptors.append({n: found[n].copy() for n in DISTANCE_ARRAYS if n in found})
@@ -130,13 +134,24 @@ class _PartMaker:
             distances = _distances(descriptors) if descriptors else None
         self._writing.behind(partial(self._part.end_piece, label, distances, skipped.values()))
 
+    def _pointers(self, label: Label) -> list[Pointer]:
+        """A hint on an image that cannot be read counts for nothing; that image is skipped."""
+        if not (hints := self._hints.get(label)):
+            return []
+        loaded = self._reader.read(list(dict.fromkeys(item for item, _ in hints)))
+        rows = {item.id: row for row, item in enumerate(loaded.items)}
+        found = ((hint, rows[item.id]) for item, hint in hints if item.id in rows)
+        return [Pointer.of(h, loaded.pixels[row], tuple(loaded.sizes[row])) for h, row in found]
+
     def _read(self, items: Sequence[Item]) -> Loaded:
         with self._stage("read"):
             return self._reader.read(items)
 
     def _append(self, loaded: Loaded, arrays: Arrays) -> None:
         within_visible(arrays, (loaded.visible.get(item.id) for item in loaded.items))
-        self._part.append([item.id for item in loaded.items], {"sizes": loaded.sizes, **arrays})
+        facts = facts_of(arrays["maps"], arrays["masks"], arrays["presence"], loaded.sizes)
+        ids = [item.id for item in loaded.items]
+        self._part.append(ids, {"sizes": loaded.sizes, FACTS: facts, **arrays})
 
     @contextmanager
     def _guarded(self, stage: str) -> Iterator[None]:

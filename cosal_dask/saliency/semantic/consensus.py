@@ -6,8 +6,9 @@ It works on looks: patch tokens of unit length, in a space where everyday backgr
 from typing import NamedTuple
 
 from cosal_dask.kernels import Array, Backend
-from cosal_dask.saliency.planes import sigmoid, unit, weighted_mean
+from cosal_dask.saliency.planes import inner, project, sigmoid, unit, weighted_mean
 from cosal_dask.saliency.semantic.groups import Groups
+from cosal_dask.saliency.semantic.guidance import Guidance, steered
 
 ROUNDS = 8
 OWN_VOTE = 0.1  # of an image in its own consensus; it decides only where there is no other
@@ -23,27 +24,24 @@ class Consensus(NamedTuple):
     presence: Array  # (n, 1)
 
 
-def inner(a: Array, b: Array) -> Array:
-    return (a * b).sum(1, keepdims=True)
-
-
-def project(looks: Array, directions: Array) -> Array:
-    """Each patch's score (n, p) along its image's direction (n, d)."""
-    return (looks @ directions[..., None])[..., 0]
-
-
 def find_consensus(
-    backend: Backend, looks: Array, salient: Array, seeds: Array, groups: Groups
+    backend: Backend,
+    looks: Array,
+    salient: Array,
+    seeds: Array,
+    groups: Groups,
+    guidance: Guidance | None = None,
 ) -> Consensus:
     """From weights (n, p) for any object and for the likely one, drop what is not shared."""
     objects = weighted_mean(looks, seeds)
     for _ in range(ROUNDS):
-        votes = groups.others @ objects + OWN_VOTE * objects
+        votes = steered(backend, groups.others @ objects + OWN_VOTE * objects, guidance)
         agreement = project(looks, votes / groups.mean(inner(objects, votes)).clip(1e-6, None))
         objects = weighted_mean(looks, seeds * sigmoid(backend, 10 * (agreement - 1)))
     present = presence(backend, objects, groups)
     background = groups.mean(weighted_mean(looks, 1 - salient))
     common = common_object(backend, objects, weighted_mean(looks, salient), present, groups)
+    common = steered(backend, common, guidance)
     detector = common - BACKGROUND_WEIGHT * background
     scores = project(looks, detector) - inner(background, detector)
     return Consensus(scores, unit(backend, common), present)

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cosal_dask.kernels import Array, Backend
 from cosal_dask.saliency.batch import Batch, LearnedSaliency
@@ -12,8 +13,9 @@ from cosal_dask.saliency.registry import MethodSettings
 from cosal_dask.saliency.semantic.colours import refiner_inputs
 from cosal_dask.saliency.semantic.everyday import brief
 from cosal_dask.saliency.semantic.groups import Groups
+from cosal_dask.saliency.semantic.guidance import Guidance, marked_looks
 from cosal_dask.saliency.semantic.model import open_model
-from cosal_dask.saliency.semantic.propagation import CONFIDENT, MATCH, SLOPE, evidence
+from cosal_dask.saliency.semantic.propagation import CONFIDENT, MATCH, SLOPE, evidence, relative
 from cosal_dask.saliency.semantic.runtime import Runtime
 from cosal_dask.saliency.semantic.selection import select
 
@@ -56,9 +58,11 @@ class Semantic:
             encoded.objectness,
             Groups.of(batch, encoded.is_blank),
         )
-        chosen = select(backend, self.everyday, in_slabs, looks, objectness, groups)
+        chosen = select(
+            backend, self.everyday, in_slabs, looks, objectness, groups, self._guidance(batch)
+        )
         known = batch.images, *encoded[:4], chosen.peak
-        maps, inside = in_slabs(self._draw, *known, groups.in_company, chosen.match, chosen.ceiling)
+        maps, inside = in_slabs(self._draw, *known, chosen.in_company, chosen.match, chosen.ceiling)
         presence = chosen.presence * ~encoded.is_blank
         maps *= ((2 * presence).clip(None, 1) ** 2)[:, None, None]
 
@@ -86,6 +90,23 @@ class Semantic:
         one = self.backend.xp.ones_like(match[:, :1])
         told = CONFIDENT * one, one, match, SLOPE * (match - MATCH)
         return self.runtime.in_slabs(self._draw, images, *known, *told)[0]
+
+    def _guidance(self, batch: Batch) -> Guidance | None:
+        if (marks := batch.marks) is None:
+            return None
+        backend, to_device = self.backend, self.backend.to_device
+        known = self.encode(to_device(marks.images))
+        cover = as_patches(backend, to_device(marks.planes), known.looks)
+        meant, partings = marked_looks(backend, known.looks, known.objectness, relative(cover))
+
+        def total(looks: Array, chosen: NDArray[np.bool_]) -> Array:
+            return to_device((batch.group[:, None] == marks.group) & chosen, np.float32) @ looks
+
+        wanted, unwanted = (
+            unit(backend, total(meant, chosen)) for chosen in (marks.is_object, ~marks.is_object)
+        )
+        signs = to_device(np.where(marks.is_object, 1, -1)[:, None], np.float32)
+        return Guidance(wanted, unwanted, total(signs * partings, marks.is_whole))
 
     def _encode(self, images: Array) -> Encoded:
         backend = self.backend

@@ -1,8 +1,13 @@
 """Joining the two layers: the per-image one has the shapes, and the group picks among them."""
 
+import math
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
 from cosal_dask.kernels import Array, Backend
-from cosal_dask.saliency.planes import sigmoid, unit
-from cosal_dask.saliency.semantic.consensus import project
+from cosal_dask.saliency.planes import project, sigmoid, unit
 from cosal_dask.saliency.semantic.everyday import BRIEF, Everyday, brief
 
 SHARPNESS = 8  # of the affinity between two patches, in their cosine
@@ -10,6 +15,7 @@ CONFIDENT = 4.5  # the logit that the best matching places are lifted to
 CORE = 0.75  # those have this share of the image's best score
 MATCH = 0.3  # and below this share, a place is background
 SLOPE = 10
+REACH = 0.5  # the match that an object needs in some part
 KIN = 0.25  # an everyday kind that is more like the common object than this is no rival to it
 CEILING_SLOPE, CEILING_FLOOR = 7, 0.5
 
@@ -39,6 +45,26 @@ def match_and_ceiling(
     rivals = brief(backend, looks) @ everyday.kinds.T - 3 * (kinship[:, None] - KIN).clip(0, None)
     scores, lead = propagate(backend, looks, scores, likeness - rivals.max(2))
     return [relative(scores), CEILING_SLOPE * (relative(likeness) + lead) + CEILING_FLOOR]
+
+
+def reach_ceiling(backend: Backend, match: Array, objectness: Array) -> Array:
+    """Low on an object that does not match, unless it touches one that does.
+
+    The decoder is inclined to mark whatever stands out on a plain ground.
+    """
+    xp, side = backend.xp, math.isqrt(match.shape[1])
+    around = backend.to_device(_neighbours(side))
+    passable = xp.maximum(sigmoid(backend, objectness), match)
+    for _ in range(side // 2):
+        match = xp.minimum(match[:, around].max(2), passable)
+    return 2 * SLOPE * (match[:, around].max(2) - REACH)
+
+
+@cache
+def _neighbours(side: int) -> NDArray[np.intp]:
+    """(side * side, 9): the patches in and around each."""
+    places = np.pad(np.arange(side * side).reshape(side, side), 1, "edge")
+    return np.lib.stride_tricks.sliding_window_view(places, (3, 3)).reshape(-1, 9)
 
 
 def evidence(

@@ -23,8 +23,11 @@ def corresponding_cue(
     theirs: Array,
     their_objectness: Array,
     shares: Array,
-) -> Array:
-    """A factor (n, p) for brief looks (n, p, d), from partners' (n, k, p, d) with shares (n, k)."""
+) -> list[Array]:
+    """A factor (n, p) for the seeds, and how well each patch is matched in the other images.
+
+    From brief looks (n, p, d), and the partners' (n, k, p, d) with their shares (n, k).
+    """
     xp, (count, partners, patches) = backend.xp, their_objectness.shape
     products = own @ theirs.reshape(count, partners * patches, -1).transpose(0, 2, 1)
     products = products.reshape(count, patches, partners, patches)
@@ -40,4 +43,4 @@ def corresponding_cue(
     found = xp.take_along_axis(their_objectness.transpose(0, 2, 1), places, 1)
     are_objects = mean(sigmoid(backend, found))[..., 0] + 1e-3
     cue = xp.exp(SURPRISE * (match - everyday.usual_match(own))) * are_objects
-    return xp.where(shares.any(1)[:, None], cue / cue.max(1, keepdims=True), 1)
+    return [cue / cue.max(1, keepdims=True), match]

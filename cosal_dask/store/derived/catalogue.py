@@ -18,6 +18,7 @@ from cosal_dask.distances.descriptors import By, vectors_name
 from cosal_dask.distances.nearest import EMPTY, NONE, Keys, Rows, VectorTable, distances_in, rows_in
 from cosal_dask.distances.vectors import Vectors
 from cosal_dask.errors import CosalError, UsageError
+from cosal_dask.kernels import load_backend
 from cosal_dask.store.blocks import NotInStoreError
 from cosal_dask.store.derived.folder import results_version
 from cosal_dask.store.derived.lists import SavedLists
@@ -100,6 +101,17 @@ class VectorRows:
         keys = self._band(band)[place, :count]
         return np.asarray(keys[keys != EMPTY])
 
+    def lists_of(self, rows: Rows, count: int) -> Keys:
+        """The nearest `count` of each of many sorted rows, among which it may be itself."""
+        if not self.is_current:
+            problem = self.table, self._live, self.table.take(rows), count + 1
+            return nearest.exact_nearest(load_backend("cpu"), *problem)
+        bands, places = np.divmod(rows, self.saved.rows.band_rows)
+        each = (
+            self._band(band)[places[bands == band], :count] for band in np.unique(bands).tolist()
+        )
+        return np.concatenate(list(each))
+
     def nearest(self, query: Vectors, count: int) -> Keys:
         """The nearest live rows to the one vector in `query`."""
         rows = self._live_rows
@@ -158,6 +170,10 @@ class Catalogue:
                     SavedLists.published(self.files).record == saved.record
                 ):
                     raise
+
+    def is_saved(self) -> bool:
+        """Whether `cosal distances` has run since the results last changed."""
+        return SavedLists.published(self.files).record.get("version") == results_version(self.index)
 
     def neighbours(self, id: str, k: int, context: bool, by: By | None) -> list[tuple[str, float]]:
         """With `context`, the nearest POOL (or `k`, if more) are ordered by `context_distances`."""

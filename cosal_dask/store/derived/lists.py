@@ -23,7 +23,7 @@ _BAND_ROWS = (64, 2048)
 
 
 class SavedLists:
-    """The files that one record names, read as needed. docs/retrieval.md lists its keys."""
+    """The files that one record names, read as needed. docs/distances.md lists its keys."""
 
     def __init__(self, files: Files, record: Json) -> None:
         self.files, self.record = files, record

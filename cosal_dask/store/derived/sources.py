@@ -1,15 +1,18 @@
-"""What a store keeps of its source: its shards' indexes, or the rows of a table from memory."""
+"""What a store keeps of its source: its hints, its shards' indexes, or a table from memory."""
 
+import json
 from contextlib import suppress
 from functools import partial
 
+from cosal_dask.errors import CosalError
+from cosal_dask.io.hints import Hint, hints_from_json, hints_to_json
 from cosal_dask.io.sources.base import IN_MEMORY, Source
 from cosal_dask.store.derived.folder import DERIVED
 from cosal_dask.store.files import Files
 from cosal_dask.store.zarr.metadata import write_attributes
 
 FOLDER = f"{DERIVED}/source"
-_TABLE = "table.parquet"
+_TABLE, _HINTS = "table.parquet", "hints.json"
 
 
 def with_kept_indexes(source: Source, files: Files) -> Source:
@@ -19,11 +22,11 @@ def with_kept_indexes(source: Source, files: Files) -> Source:
     return source
 
 
-def keep(files: Files, contents: dict[str, bytes]) -> None:
+def keep(files: Files, contents: dict[str, bytes], durable: bool = False) -> None:
     if contents:
         for folder in (DERIVED, FOLDER):
             write_attributes(files, folder, {}, durable=False)
-        files.write({f"{FOLDER}/{name}": content for name, content in contents.items()}, False)
+        files.write({f"{FOLDER}/{name}": content for name, content in contents.items()}, durable)
 
 
 def keep_table(files: Files, source: Source) -> None:
@@ -32,6 +35,20 @@ def keep_table(files: Files, source: Source) -> None:
         keep(files, {_TABLE: source.as_file()})
     elif source.name == IN_MEMORY and kept_table(files):
         files.delete([f"{FOLDER}/{_TABLE}"])
+
+
+def keep_hints(files: Files, hints: list[Hint]) -> None:
+    if hints != kept_hints(files):
+        keep(files, {_HINTS: json.dumps(hints_to_json(hints)).encode()}, durable=True)
+
+
+def kept_hints(files: Files) -> list[Hint]:
+    try:
+        return hints_from_json(json.loads(_read(files, _HINTS) or b"[]"))
+    except (ValueError, TypeError):
+        raise CosalError(
+            f"{files.name}/{FOLDER}/{_HINTS} is damaged: delete it, and give the hints again"
+        ) from None
 
 
 def kept_table(files: Files) -> str:

@@ -147,3 +147,4 @@ def test_slurm_replaces_a_job_that_is_killed(held_up, store, sabotaged, undistur
     script = next(folder.glob("script-*")).read_text()
     for text in ("--gres=gpu:1", "--cpus-per-task=16", "-t 08:00:00", "tls://", "--tls-key"):
         assert text in script
+    assert not list(folder.rglob(".dask-jobqueue*"))

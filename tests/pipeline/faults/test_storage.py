@@ -18,7 +18,7 @@ from moto.moto_server.werkzeug_app import DomainDispatcherApplication
 import cosal_dask as cd
 from cosal_dask.analysis.analyser import Analyser
 from cosal_dask.cluster import executor
-from cosal_dask.io.sources.folder import FolderSource
+from cosal_dask.io.sources import folder as folders
 from cosal_dask.pipeline import compute, plan
 from cosal_dask.pipeline.config import make_job
 from cosal_dask.pipeline.run import run_job
@@ -183,7 +183,7 @@ def test_a_lost_callback_only_costs_a_moment(photos, store, client, monkeypatch)
 
 def test_a_listing_that_hangs_ends_the_run_and_deletes_nothing(photos, store, client, monkeypatch):
     run(photos, store, client)
-    scan, mounted = FolderSource._scan, threading.Event()
+    scan, mounted = folders._Folders._scan, threading.Event()
 
     def scan_or_hang(source, folder):
         if folder.prefix == "e/":
@@ -191,7 +191,8 @@ def test_a_listing_that_hangs_ends_the_run_and_deletes_nothing(photos, store, cl
             mounted.wait()
         return scan(source, folder)
 
-    monkeypatch.setattr(FolderSource, "_scan", scan_or_hang)
+    monkeypatch.setattr(folders._Folders, "_scan", scan_or_hang)
+    monkeypatch.setattr(folders, "SHARE_SECONDS", 0)
     add_photo(photos / "a/new.png")
     summary = run(photos, store, client, prune=True, force=True)
     mounted.set()

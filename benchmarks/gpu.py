@@ -1,196 +1,91 @@
-"""The GPU path beside the machine's ceilings: each stage, its floor, and the whole job.
+"""The first eight minutes on a GPU: check everything against the CPU, then time each stage.
 
-    python benchmarks/gpu.py DATA [--images 100000]
+    python benchmarks/gpu.py RESULT.json [--photos FOLDER] [--images 100000] [--only STEP ...]
 
-DATA holds icoseg; a few of its groups are enough. `--device cpu` runs the
-same measurements without a GPU.
+FOLDER holds a few groups of JPEG files under `images`, and perhaps their `masks`. Without it, the
+demo's pictures are used. Nothing is downloaded: if the default model is missing, one of its shape
+with random weights is timed. `--device cpu` is a rehearsal.
+
+Each step has a process and a time limit of its own, so none can spoil the next.
 """
 
 import argparse
+import json
 import os
 import shutil
+import signal
+import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from importlib.util import find_spec
-from itertools import cycle, islice
+from contextlib import suppress
 from pathlib import Path
-from unittest import mock
 
-import numpy as np
-from harness import COSAL, icoseg, link_groups, timed, timed_run, yardstick_rate
-
-import cosal_dask as cd
-from cosal_dask.analysis.analyser import Analyser
-from cosal_dask.io.loading import load
-from cosal_dask.io.sources.choice import open_source
-from cosal_dask.kernels import load_backend
-from cosal_dask.saliency.batch import Batch
-
-METHODS = ("cluster", "fused")
-CORES = len(os.sched_getaffinity(0))
+ROOT = Path(__file__).resolve().parents[1]
+SECONDS = 470  # for all steps
+LONGEST = 90  # for one
+SHORTEST = 8  # that each later step is left
+STEPS = (
+    *("inputs", "kernels", "methods", "video", "search", "out_of_memory", "ceilings"),
+    *("job semantic", "job fused", "job cluster", "stages semantic", "stages fused"),
+    *("stages cluster", "dense", "agreement", "repeat"),
+    *("host", "nvimagecodec", "sanitizer memcheck", "sanitizer racecheck"),
+)
 
 
-def seconds(backend, work):
-    """How long `work` takes, the device's part included."""
-    wait = backend.xp.cuda.Device().synchronize if backend.device == "cuda" else lambda: None
-    wait()
-    began = time.perf_counter()
-    work()
-    wait()
-    return time.perf_counter() - began
+def run_step(step, scratch, seconds):
+    """What the step found, or else what went wrong. A `problems` entry means that it failed."""
+    command = [sys.executable, ROOT / "benchmarks/gpu_steps.py", scratch, *step.split()]
+    paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONPATH": paths}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    (found := scratch / "found.json").write_text("{}")
+    began, problem = time.monotonic(), None
+    with tempfile.TemporaryFile("w+") as log:
+        process = subprocess.Popen(
+            command, stdout=log, stderr=log, env=environment, start_new_session=True
+        )
+        try:
+            if process.wait(seconds):
+                log.seek(0)
+                problem = f"status {process.returncode}: {log.read()[-2000:]}"
+        except subprocess.TimeoutExpired:
+            problem = f"stopped after {seconds:.0f} s"
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+    result = json.loads(found.read_text())
+    if problem:
+        result.setdefault("problems", []).append(problem)
+    return result | {"step_seconds": round(time.monotonic() - began, 1)}
 
 
-def best(backend, work):
-    return min(seconds(backend, work) for _ in range(4))
-
-
-def group_sizes(images):
-    sizes = np.random.default_rng(0).integers(2, 41, images)
-    return sizes[: np.searchsorted(sizes.cumsum(), images) + 1]
-
-
-def ceilings(backend, photos, items):
-    """Print the ceilings; return bytes and operations a second."""
-    xp, host = backend.xp, np.ones(1 << 28, np.uint8)
-    source, target, square = (
-        backend.to_device(host),
-        xp.ones(len(host), np.uint8),
-        xp.ones((4096, 4096), np.float32),
-    )
-    bandwidth = 2 * host.nbytes / best(backend, lambda: xp.copyto(target, source))
-    operations = 2 * len(square) ** 3 / best(backend, lambda: square @ square)
-    print(f"memory {bandwidth / 1e9:.0f} GB/s, float32 {operations / 1e12:.2f} TFLOP/s")
-    if backend.device == "cuda":
-        upload = host.nbytes / best(backend, lambda: backend.to_device(host))
-        print(f"upload {upload / 1e9:.1f} GB/s")
-    paths = list(islice(cycle(photos), len(items)))
-    with ThreadPoolExecutor(CORES) as pool:
-        reading = best(backend, lambda: list(pool.map(Path.read_bytes, paths)))
-    decoding = best(backend, lambda: load(items, 128, threads=CORES))
-    read, decoded = len(items) / reading, len(items) / decoding
-    print(f"{CORES} threads read {read:.0f} images/s, and decode {decoded:.0f}")
-    if backend.device == "cuda" and find_spec("nvidia") and find_spec("nvidia.nvimgcodec"):
-        from nvidia import nvimgcodec
-
-        decoder, files = nvimgcodec.Decoder(), [path.read_bytes() for path in paths]
-        rate = len(files) / best(backend, lambda: decoder.decode(files))
-        print(f"nvImageCodec decodes {rate:.0f} images/s, from memory and before scaling")
-    return bandwidth, operations
-
-
-def least_operations(kernel, arguments):
-    """Float operations that a kernel cannot avoid, for those that bytes do not bound."""
-    if kernel in ("nearest_centre", "soft_assign"):
-        return 3 * arguments[0].size * arguments[1].shape[1]
-    if kernel == "slic_assign":
-        return 3 * 5 * 9 * arguments[-1].size
-    if kernel == "gabor_energy":
-        return 2 * 30 * 11 * arguments[-1].size
-    if kernel == "relaxed_cut":
-        return 24 * arguments[3] * arguments[-1].size
-    if kernel == "simrank":
-        return 4 * 7 * arguments[2] * arguments[-1].size
-    return 0
-
-
-def stages(backend, method, pixels, sizes, bandwidth, operations):
-    analyser, count = Analyser(cd.Settings(method=method), backend=backend), len(pixels)
-    batch = Batch(backend, backend.to_device(pixels), sizes, sizes)
-    resident = best(backend, lambda: analyser.on_device(batch))
-    groups = np.split(pixels, sizes.cumsum()[:-1])
-    from_host = best(backend, lambda: analyser.analyse(groups))
-
-    spent, floors, nested = Counter(), Counter(), Counter()
-    launch, on_device = backend.launch, analyser.on_device
-
-    def timed_launch(kernel, *arguments):
-        spent[kernel] += seconds(backend, lambda: launch(kernel, *arguments))
-        moved = sum(getattr(a, "nbytes", 0) for a in (*arguments[:2], arguments[-1]))
-        floors[kernel] += max(moved / bandwidth, least_operations(kernel, arguments) / operations)
-
-    def timed_on_device(*arguments):
-        arrays = {}
-        nested["device"] += seconds(backend, lambda: arrays.update(on_device(*arguments)))
-        return arrays
-
-    # One pass times all three levels, so the rows add up. Its waits make it a little slower.
-    with (
-        mock.patch.object(backend, "launch", timed_launch),
-        mock.patch.object(analyser, "on_device", timed_on_device),
-    ):
-        whole = seconds(backend, lambda: analyser.analyse(groups))
-    print(f"\n| `{method}` stage | us an image | Floor |\n|---|---|---|")
-    for kernel, total in spent.most_common():
-        print(f"| {kernel} | {1e6 * total / count:.2f} | {1e6 * floors[kernel] / count:.2f} |")
-    for name, total in (
-        ("array code between kernels", nested["device"] - spent.total()),
-        ("ordering and copies on the host", whole - nested["device"]),
-    ):
-        print(f"| {name} | {1e6 * total / count:.2f} | |")
-    print(f"{count / resident:.0f} images/s on the device, {count / from_host:.0f} from the host")
-
-
-def whole_job(data, source, device):
-    yardstick = {method: yardstick_rate(data, method, 3) for method in ("cluster", "simrank")}
-    yardstick["fused"] = 1 / sum(1 / rate for rate in yardstick.values())
-    print(
-        "\n| Method | Device | Images/s | Start-up, s | Yardsticks | Seconds by stage |\n"
-        + "|---" * 6
-        + "|"
-    )
-    for method in METHODS:
-        for name in dict.fromkeys([device, "cpu"]):
-            run = timed_run(source, method, "--device", name).summary
-            rate, by_stage = run["images_per_second"], run["stage_seconds"]
-            split = ", ".join(f"{stage} {value:.1f}" for stage, value in by_stage.items())
-            figures = f"{rate:.0f} | {run['startup_seconds']:.1f} | {rate / yardstick[method]:.0f}"
-            print(f"| {method} | {name} | {figures} | {split} |")
-
-
-def agreement(data, scratch, device):
-    for method in METHODS:
-        stores = [scratch / f"{method}-{index}.zarr" for index in range(3)]
-        for store, name in zip(stores, (device, device, "cpu"), strict=True):
-            timed([*COSAL, "run", data / "images", store, "--method", method, "--device", name])
-        first, second = (cd.open_store(store).to_xarray() for store in stores[:2])
-        here, on_cpu = (cd.evaluate(store, data / "masks").overall["max_f"] for store in stores[1:])
-        same = first.equals(second)
-        print(f"{method}: max-F {here:.4f}, CPU {on_cpu:.4f}; same bytes twice: {same}")
-
-
-def sanitize():
-    if not shutil.which("compute-sanitizer"):
-        print("compute-sanitizer is not installed, so it did not run")
-        return
-    code = (
-        "from cosal_dask import kernels; from cosal_dask.analysis import selfcheck; "
-        "list(selfcheck.check_kernels(kernels.load_backend('cuda')))"
-    )
-    for tool in ("memcheck", "racecheck", "synccheck"):
-        run = timed(["compute-sanitizer", "--tool", tool, sys.executable, "-c", code])
-        print(f"{tool}: {run.output.splitlines()[-1]}")
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("result", type=Path)
+    parser.add_argument("--photos", type=Path)
+    parser.add_argument("--images", type=int, help="of a whole job: 100,000, or 100 on a CPU")
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--only", nargs="+", choices=sorted({s.split()[0] for s in STEPS}))
+    options, deadline, results = parser.parse_args(), time.monotonic() + SECONDS, {}
+    steps = [s for s in STEPS if not options.only or s.split()[0] in ["inputs", *options.only]]
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        if options.photos:
+            shutil.copytree(options.photos, scratch / "photos")
+        images = options.images or (100_000 if options.device == "cuda" else 100)
+        plan = {"device": options.device, "images": images}
+        (scratch / "plan.json").write_text(json.dumps(plan))
+        for number, step in enumerate(steps, 1):
+            left = deadline - time.monotonic() - SHORTEST * (len(steps) - number)
+            results[step] = run_step(step, scratch, min(left, LONGEST))
+            print(step, json.dumps(results[step]), flush=True)
+            options.result.write_text(json.dumps(plan | results, indent=1))
+    failed = [step for step, result in results.items() if result.get("problems")]
+    print(f"Failed: {', '.join(failed) or 'nothing'}. The figures are in {options.result}")
+    return int(bool(failed))
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--images", type=int, default=100_000)
-    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    arguments = parser.parse_args()
-    backend, (photos, _) = load_backend(arguments.device), icoseg(arguments.data)
-    sys.stdout.reconfigure(line_buffering=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        source = link_groups(photos, Path(scratch, "source"), group_sizes(arguments.images))
-        groups = list(islice(open_source(source).groups(), 200 if backend.device == "cuda" else 4))
-        items = [item for group in groups for item in group.items]
-        limits = ceilings(backend, photos, items)
-        pixels, sizes = load(items, 128, CORES).pixels, np.array([len(g.items) for g in groups])
-        for method in METHODS:
-            stages(backend, method, pixels, sizes, *limits)
-        whole_job(arguments.data, source, arguments.device)
-        agreement(arguments.data / "icoseg", Path(scratch), arguments.device)
-    if backend.device == "cuda":
-        sanitize()
+    sys.exit(main())

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 COSAL = [sys.executable, "-m", "cosal_dask"]
@@ -50,7 +51,7 @@ def timed(command, cores=None, watch_memory=False, folder=None):
                     status = Path(f"/proc/{member.pid}/status").read_text()
                     peak = max(peak, 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1]))
     if process.wait():
-        raise SystemExit(f"{command} failed:\n{errors}")
+        raise SystemExit(f"{command} failed:\n{output}{errors}")
     return Timed(time.perf_counter() - began, output, peak)
 
 
@@ -84,3 +85,9 @@ def icoseg(data):
     """Its photos, group by group, and the sizes of its groups."""
     groups = [sorted(group.iterdir()) for group in sorted((data / "icoseg/images").iterdir())]
     return [photo for group in groups for photo in group], [len(group) for group in groups]
+
+
+def mixed_sizes(images):
+    """Of groups of 2 to 40, which hold about so many images in all."""
+    sizes = np.random.default_rng(0).integers(2, 41, images)
+    return sizes[: np.searchsorted(sizes.cumsum(), images) + 1]

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from cosal_dask.analysis.references import Images, content_keys, content_order, sample_indices
 from cosal_dask.distances.descriptors import describe
 from cosal_dask.errors import CosalError, UsageError
-from cosal_dask.host.threads import cores
+from cosal_dask.host.threads import cores, thread_each
 from cosal_dask.io.hints import Hint
 from cosal_dask.io.images.scaling import Size
 from cosal_dask.kernels import Array, Backend, Device, DeviceName, choose_device, load_backend
@@ -21,6 +20,7 @@ from cosal_dask.saliency.batch import Batch, Marks, Saliency
 from cosal_dask.saliency.scaling import as_bytes
 from cosal_dask.saliency.segmentation import segment
 from cosal_dask.saliency.video.foreground import Clip, follow_object
+from cosal_dask.saliency.video.motion import Motion
 from cosal_dask.settings import Settings
 
 Arrays = dict[str, NDArray[Any]]
@@ -33,7 +33,7 @@ _loading = threading.Lock()
 
 def device_for(settings: Settings, name: DeviceName, images: int | None = None) -> Device:
     """`choose_device`, where "auto" takes only a GPU that the method can use."""
-    device = choose_device(name, images and images * settings.cost)
+    device = choose_device(name, images, settings.cost)
     try:
         if device == "cuda":
             settings.revision(device)
@@ -103,6 +103,7 @@ class _Unit:
     wanted: NDArray[np.intp]  # the rows to return, in the caller's order
     clip: Clip | None
     pointers: Sequence[Pointer] = ()
+    motion: Motion | None = None
 
     @classmethod
     def whole(cls, images: Images, order: Order | None) -> Self:
@@ -121,6 +122,9 @@ class _Unit:
         rows = np.arange(len(references), len(joined))
         clip = None if order is None else Clip.chunk(np.argsort(ranks), rows[order])
         return cls(joined, content_keys(joined), len(references), rows, clip)
+
+    def with_motion(self) -> Self:
+        return replace(self, motion=self.clip.motion(self.images)) if self.clip else self
 
 
 def _marks(units: Sequence[_Unit]) -> Marks | None:
@@ -147,8 +151,7 @@ class Analyser:
         self.settings = settings
         self.backend = backend or load_backend(device)
         self.method = settings.load(self.backend, threads, is_query)
-        # Threads take turns on a GPU, while the others order, copy, read or write.
-        self._turn = threading.Lock() if self.backend.device == "cuda" else nullcontext()
+        self._threads = cores() if self.backend.device == "cuda" else threads
 
     def analyse(
         self,
@@ -166,6 +169,8 @@ class Analyser:
         for number, own in enumerate(hints or ()):
             if own:  # which say what is meant in a video too, rather than motion
                 units[number] = replace(units[number], clip=None, pointers=own)
+        if self.settings.record.uses_motion and any(unit.clip for unit in units):
+            units = thread_each(_Unit.with_motion, units, self._threads)
         return self._in_batches(units)
 
     def _in_batches(self, units: list[_Unit]) -> list[Arrays]:
@@ -191,7 +196,7 @@ class Analyser:
         sizes = np.array([len(unit.images) for unit in units])
         references = np.array([unit.references for unit in units])
         keys = np.concatenate([unit.keys for unit in units])
-        with self._turn:
+        with backend.turn():
             batch = Batch(
                 backend, backend.to_device(images), sizes, references, keys, _marks(units)
             )
@@ -206,11 +211,12 @@ class Analyser:
     def on_device(self, batch: Batch, units: Sequence[_Unit] = ()) -> dict[str, Array]:
         """Every stage, with nothing copied to the host."""
         found = self.method(batch)
-        follows = self.settings.record.uses_motion and any(unit.clip for unit in units)
-        outlines = batch.images.copy() if follows else batch.images
+        outlines = batch.images.copy() if any(unit.motion for unit in units) else batch.images
         for unit, start in zip(units, batch.starts, strict=False):
-            if follows and unit.clip:
-                follow_object(self.backend, unit.images, unit.clip, found, outlines, start)
+            if unit.clip and unit.motion:
+                follow_object(
+                    self.backend, unit.images, unit.clip, unit.motion, found, outlines, start
+                )
         found, given = found[:], self._follow_hints(batch, units, found)  # frees any patch tokens
         slabs = self.backend.slabs(len(outlines), 16 * self.settings.side**2)
         parts = [self._finish(batch.images[rows], outlines[rows], found[rows]) for rows in slabs]

@@ -4,13 +4,15 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.analysis.instances import separate_objects
+from cosal_dask.analysis.instances import count_objects
 
 FACTS = "facts"
 NAMES = (
     *("width", "height", "presence", "quality", "area"),
     *("box_x", "box_y", "box_width", "box_height", "instances"),
 )
+
+Floats = NDArray[np.float64]
 
 _LIKELY, _SURE = 25, 230  # levels of a map
 
@@ -22,39 +24,31 @@ def facts_of(
     sizes: NDArray[np.int32],
 ) -> NDArray[np.float32]:
     """(n, len(NAMES)). Areas and boxes are in each image's own pixels."""
-    rows, side = np.zeros((len(maps), len(NAMES)), np.float32), maps.shape[1]
-    for row, saliency, mask, sure, (height, width) in zip(
-        rows, maps, masks, presence.tolist(), sizes.tolist(), strict=True
-    ):
-        row[:3] = width, height, sure
-        if area := cv2.countNonZero(mask):
-            left, top, wide, high = cv2.boundingRect(mask)
-            x, y = width / side, height / side
-            corners = (
-                round(left * x),
-                round(top * y),
-                round((left + wide) * x),
-                round((top + high) * y),
-            )
-            extent = max(corners[2] - corners[0], 1), max(corners[3] - corners[1], 1)
-            count = separate_objects(mask.view(np.bool_))[0]
-            row[3:] = (
-                quality(saliency, mask, area),
-                max(round(area * x * y), 1),
-                *corners[:2],
-                *extent,
-                count,
-            )
-    return rows
+    rows, side, shown = np.zeros((len(maps), len(NAMES))), maps.shape[1], masks.view(np.bool_)
+    areas, scale = _sums(masks), sizes[:, ::-1] / side
+    lines = np.stack([shown.any(axis=1), shown.any(axis=2)], axis=1)
+    starts = np.rint(lines.argmax(axis=2) * scale)
+    extents = np.rint((side - lines[..., ::-1].argmax(axis=2)) * scale) - starts
+    rows[:, :2], rows[:, 2], rows[:, 3] = sizes[:, ::-1], presence, _quality(maps, masks, areas)
+    rows[:, 4] = np.maximum(np.rint(areas * scale[:, 0] * scale[:, 1]), 1)
+    rows[:, 5:7], rows[:, 7:9] = starts, np.maximum(extents, 1)
+    rows[:, 9] = list(map(count_objects, masks))
+    rows[areas == 0, 3:] = 0
+    return rows.astype(np.float32)
 
 
-def quality(saliency: NDArray[np.uint8], mask: NDArray[np.uint8], area: int) -> float:
+def _quality(maps: NDArray[np.uint8], masks: NDArray[np.uint8], areas: Floats) -> Floats:
     """A doubtful map gives a poor mask. This is the geometric mean of two measures of sureness.
 
     One is the IoU if each pixel is the object's with the chance that the map gives it. The other
     is the share of the likely pixels that are sure.
     """
-    inside = cv2.mean(saliency, mask)[0] * area / 255
-    expected = inside / (area + cv2.sumElems(saliency)[0] / 255 - inside)
-    sure, likely = (int(np.count_nonzero(saliency > level)) for level in (_SURE, _LIKELY))
-    return float(np.sqrt(expected * sure / max(likely, 1)))
+    inside = _sums(maps * masks) / 255
+    expected = inside / np.maximum(areas + _sums(maps) / 255 - inside, 1)
+    sure, likely = (_sums((maps > level).view(np.uint8)) for level in (_SURE, _LIKELY))
+    return np.sqrt(expected * sure / np.maximum(likely, 1))
+
+
+def _sums(planes: NDArray[np.uint8]) -> Floats:
+    totals = cv2.reduce(planes.reshape(len(planes), -1), 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S)
+    return np.asarray(totals[:, 0], np.float64)

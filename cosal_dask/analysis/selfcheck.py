@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cosal_dask.analysis.analyser import Analyser, Arrays
+from cosal_dask.analysis.analyser import Analyser, Arrays, device_for
 from cosal_dask.analysis.synthetic import disc_scenes
 from cosal_dask.errors import CosalError
 from cosal_dask.kernels import Array, Backend
@@ -21,7 +21,7 @@ from cosal_dask.settings import Settings
 
 PACKAGES = (
     "cosal-dask numpy numba dask distributed zarr pillow simplejpeg opencv-python-headless av "
-    "faiss-cpu cupy-cuda12x cupy-cuda13x dask-cuda onnxruntime torch s3fs pillow-heif"
+    "faiss-cpu cupy-cuda12x cupy-cuda13x dask-cuda onnxruntime torch pyarrow s3fs pillow-heif"
 )
 KERNEL_TOLERANCE = 1e-3  # of the output's range, for one value
 LABEL_TOLERANCE = 1e-3  # the share of labels that may differ, as near ties fall either way
@@ -48,10 +48,11 @@ def sample_groups(side: int) -> list[NDArray[np.uint8]]:
 
 
 def prepare() -> None:
-    """Fill this host's caches, by running every method once."""
+    """Fill this host's caches, by running every method once, on the CPU and on any GPU."""
     for method in METHODS:
         settings = Settings(method=method)
-        Analyser(settings).analyse(sample_groups(settings.side))
+        for device in {device_for(settings, "cpu"), device_for(settings, "auto")}:
+            Analyser(settings, device).analyse(sample_groups(settings.side))
 
 
 class Recorder(CpuBackend):
@@ -73,7 +74,7 @@ def check_kernels(backend: Backend) -> Iterator[Check]:
     for settings in (Settings(method="simrank"), Settings(method="fused")):
         Analyser(settings, backend=recorder).analyse(sample_groups(settings.side))
     for kernel, calls in sorted(recorder.calls.items()):
-        yield _check(f"kernel {kernel}", partial(_replay, backend, kernel, list(calls.values())))
+        yield check(f"kernel {kernel}", partial(_replay, backend, kernel, list(calls.values())))
 
 
 def check_methods(backend: Backend, methods: Iterable[str] = METHODS) -> Iterator[Check]:
@@ -84,10 +85,14 @@ def check_methods(backend: Backend, methods: Iterable[str] = METHODS) -> Iterato
             settings.revision(backend.device)
         except CosalError:
             continue
-        yield _check(f"method {method}", partial(_compare_method, backend, settings))
+        yield check_method(backend, settings)
 
 
-def _check(name: str, find_problem: Callable[[], str | None]) -> Check:
+def check_method(backend: Backend, settings: Settings) -> Check:
+    return check(f"method {settings.method}", partial(_compare_method, backend, settings))
+
+
+def check(name: str, find_problem: Callable[[], str | None]) -> Check:
     try:
         return Check(name, find_problem())
     except Exception as error:  # one broken kernel must not hide the others

@@ -11,6 +11,7 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from importlib.util import find_spec
 from itertools import chain
 from threading import Event as Signal
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -54,11 +55,16 @@ class Executor:
         self._retries: deque[Task] = deque()
         self._token = uuid.uuid4().hex
 
+    def usable(self, device: DeviceName) -> DeviceName:
+        """Without dask-cuda, a local cluster can only be of CPU workers."""
+        is_bound = self.is_local and device == "auto" and find_spec("dask_cuda") is None
+        return "cpu" if is_bound else device
+
     def start(self, device: DeviceName, check: Check, demand: Demand) -> None:
         """Have workers. Those of a cluster that we did not make to measure must pass `check`."""
         from cosal_dask.cluster.connect import connect, wait_for_workers
 
-        self.demand = demand
+        self.demand, device = demand, self.usable(device)
         if self.client is None:
             self.client = self._stack.enter_context(connect(self.cluster, device, demand))
         wait_for_workers(self.client, 1, self.cluster.wait_seconds)

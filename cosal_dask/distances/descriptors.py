@@ -26,9 +26,9 @@ SIDES = (128, 224)
 LENGTH = 2**8.5  # of a vector, before it is rounded to whole numbers
 
 # The weight of each part of a vector.
-COLOUR_BESIDE_TOKENS, COUNT_POWER = 0.66, 0.45
-SCENE_TOKENS = {"token": 1.0, "attended_token": 1.5}
-SCENE_BESIDE_OBJECT = 1.2  # these tokens attend mostly to the object too
+COLOUR_BESIDE_TOKENS, COUNT_POWER = 0.7, 0.4
+SCENE_TOKENS = {"token": 1.0, "attended_token": 4.0}
+SCENE_BESIDE_OBJECT = 1.3  # these tokens attend mostly to the object too
 SCENE_BESIDE_OWN_COLOURS = 0.5
 TEXTURE_BESIDE_COLOUR = 2.0
 
@@ -65,7 +65,7 @@ def describe(backend: Backend, images: Array, found: Saliency, masks: Array) -> 
 def _by_tokens(
     backend: Backend, colours: Array, focus: Array, tokens: Mapping[str, Array], has_object: Array
 ) -> dict[str, Array]:
-    scene = _sized(backend, sum(weight * tokens[name] for name, weight in SCENE_TOKENS.items()))
+    scene = backend.with_length(sum(weight * tokens[name] for name, weight in SCENE_TOKENS.items()))
     own = has_object * tokens["object_token"] + SCENE_BESIDE_OBJECT * scene
     # Steep, because that power brings out whatever little weight the background keeps.
     weights = as_bytes(backend.xp.square(focus * focus))
@@ -87,11 +87,13 @@ def _by_colours(
     on_object = backend.histogram(colours, COLOUR_BINS, weights).astype(np.float32) / 255
     on_rim = backend.histogram(colours[:, backend.to_device(_rim(side))], COLOUR_BINS)
     odds = on_object / (on_object + RIM_WEIGHT * on_rim.astype(np.float32) + 3)
-    scene_colours = _sized(backend, _flattened(backend, backend.histogram(colours, COLOUR_BINS)))
-    own_colours = _sized(backend, xp.sqrt(on_object) * odds)
+    scene_colours = backend.with_length(
+        _flattened(backend, backend.histogram(colours, COLOUR_BINS))
+    )
+    own_colours = backend.with_length(xp.sqrt(on_object) * odds)
     own_colours += SCENE_BESIDE_OWN_COLOURS * scene_colours
     scene_texture, own_texture = (
-        _sized(backend, _flattened(backend, backend.histogram(textures, TEXTURE_BINS, each)))
+        backend.with_length(_flattened(backend, backend.histogram(textures, TEXTURE_BINS, each)))
         for each in (None, weights)
     )
     both = (own_texture, TEXTURE_BESIDE_COLOUR), (scene_texture, TEXTURE_BESIDE_COLOUR)
@@ -109,7 +111,7 @@ def _rim(side: int) -> NDArray[np.intp]:
 
 def _vector(backend: Backend, *weighted_parts: tuple[Array, float]) -> Array:
     scale = LENGTH / sum(weight**2 for _, weight in weighted_parts) ** 0.5
-    parts = [_sized(backend, part, scale * weight) for part, weight in weighted_parts]
+    parts = [backend.with_length(part, scale * weight) for part, weight in weighted_parts]
     return backend.xp.rint(backend.xp.concatenate(parts, axis=1)).clip(-127, 127).astype(np.int8)
 
 
@@ -142,8 +144,3 @@ def _flattened(backend: Backend, counts: Array) -> Array:
     sqrt = backend.xp.sqrt
     fourth_root = sqrt(sqrt(counts.astype(np.float32)))
     return fourth_root * sqrt(fourth_root)
-
-
-def _sized(backend: Backend, rows: Array, length: float = 1) -> Array:
-    rows = rows.astype(np.float32)
-    return rows * (length / backend.xp.sqrt(backend.total(rows * rows) + 1e-12))[:, None]

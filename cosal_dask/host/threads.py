@@ -1,5 +1,8 @@
 """Calls on other threads: to use all cores, to overlap stages, or to give up on one that hangs."""
 
+import math
+import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,19 +20,34 @@ def cores() -> int:
     """As many as this process may use, in a container too."""
     import cv2
 
-    return cv2.getNumberOfCPUs()
+    # OpenCV knows a container's quota, but counts only once: dask-cuda pins a worker later.
+    pinned = len(os.sched_getaffinity(0)) if sys.platform == "linux" else math.inf
+    return int(min(cv2.getNumberOfCPUs(), pinned))
 
 
 def thread_each(function: Callable[[T], R], values: Sequence[T], threads: int) -> list[R]:
     if min(threads, len(values)) <= 1:
         return list(map(function, values))
-    pool = ThreadPoolExecutor(threads)
+    rows, results, errors = iter(range(len(values))), dict[int, R](), dict[int, BaseException]()
+
+    def work() -> None:  # a future for each value would cost more than many a call
+        for row in rows:
+            try:
+                results[row] = function(values[row])
+            except BaseException as error:
+                errors[row] = error
+
+    team = [threading.Thread(target=work) for _ in range(min(threads, len(values)))]
     try:
-        futures = [pool.submit(function, value) for value in values]
-        pool.shutdown()  # a failure must not leave the other calls running
-        return [future.result() for future in futures]
+        for thread in team:
+            thread.start()
+        for thread in team:  # a failure must not leave the other calls running
+            thread.join()
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        deque(rows, 0)
+    if errors:
+        raise errors[min(errors)]
+    return [results[row] for row in range(len(values))]
 
 
 def thread_map(

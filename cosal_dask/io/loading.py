@@ -34,6 +34,18 @@ class Loaded:
     visible: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
 
 
+def joined(portions: Sequence[Loaded]) -> Loaded:
+    if len(portions) == 1:
+        return portions[0]
+    return Loaded(
+        tuple(item for portion in portions for item in portion.items),
+        np.concatenate([portion.pixels for portion in portions]),
+        np.concatenate([portion.sizes for portion in portions]),
+        [skip for portion in portions for skip in portion.skipped],
+        {id: shown for portion in portions for id, shown in portion.visible.items()},
+    )
+
+
 # Serves callers that ask for one frame at a time.
 _SHARED_READER = FrameReader()
 

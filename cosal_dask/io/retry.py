@@ -71,6 +71,8 @@ class Retry:
                 return error.with_traceback(None)
 
         outcomes = thread_each(attempt, values, threads)
+        if not any(isinstance(outcome, Exception) for outcome in outcomes):
+            return outcomes
         deadline = time.monotonic() + sum(self.waits) + 1
         for wait in self.waits:
             pending = [

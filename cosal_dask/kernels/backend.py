@@ -5,9 +5,10 @@ item's bytes do not depend on what shares its batch. CuPy's own reductions give 
 which is why method code sums floats with `total`, `dot` and `segment_sums` only.
 """
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -23,6 +24,7 @@ class Backend(ABC):
     device: Device
     xp: Any  # the array namespace
     batch_bytes: int  # how much memory one batch should fill
+    _turn: "threading.Lock | None" = None
 
     @abstractmethod
     def launch(self, kernel: str, *arguments: Array | int | float) -> None:
@@ -39,6 +41,23 @@ class Backend(ABC):
     def guard(self) -> Iterator[None]:
         """Turn the device's failures into `MemoryError` or `DeviceLostError`."""
         yield
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Threads take turns on a GPU, while the others order, copy, read or write."""
+        with self._turn or nullcontext():
+            yield
+
+    @contextmanager
+    def off_turn(self) -> Iterator[None]:
+        """Within a turn: leave the device to another thread, while this one works on the host."""
+        if self._turn:
+            self._turn.release()
+        try:
+            yield
+        finally:
+            if self._turn:
+                self._turn.acquire()
 
     def to_device(self, array: Array, dtype: DTypeLike | None = None) -> Array:
         return self.xp.ascontiguousarray(self.xp.asarray(array, dtype=dtype))
@@ -97,6 +116,19 @@ class Backend(ABC):
         moments = self.xp.empty((len(points), count, points.shape[1] + 2), np.int64)
         self.launch("label_moments", self._bytes(labels), self._bytes(points), moments)
         return moments
+
+    def label_means(self, moments: Array, fallback: Array | float) -> Array:
+        """The mean point of each label, from `label_moments`; `fallback` where it has no point."""
+        means = self.xp.empty((*moments.shape[:2], moments.shape[2] - 2), np.float32)
+        means[...] = fallback
+        self.launch("label_means", self._floats(moments), means)
+        return means
+
+    def farthest_points(self, points: Array, count: int) -> Array:
+        """Of byte points (n, d, p), p <= 256: their mean, then each time the one farthest off."""
+        centres = self.xp.empty((len(points), count, points.shape[1]), np.float32)
+        self.launch("farthest_points", self._bytes(points), centres)
+        return centres
 
     def soft_assign(self, points: Array, centres: Array, variances: Array, values: Array) -> Array:
         """For points (n, 4, p), the mean of `values` (n, k) weighted by Gaussian likelihood.
@@ -196,6 +228,30 @@ class Backend(ABC):
         problem = self._floats(costs), self._floats(weights), float(scale), rounds
         self.launch("relaxed_cut", *problem, self._scratch(costs, 7, np.int16), masks)
         return masks > 0
+
+    def stretch(self, rows: Array) -> Array:
+        """Each row (n, p) spread over [0, 1]; zeros where its values are all alike."""
+        result = self.xp.empty(rows.shape, np.float32)
+        self.launch("stretch", self._floats(rows), result)
+        return result
+
+    def with_length(self, rows: Array, length: float = 1) -> Array:
+        """Each row (n, p) scaled to a Euclidean length; zeros stay zeros."""
+        result = self.xp.empty(rows.shape, np.float32)
+        self.launch("with_length", self._floats(rows), float(length), result)
+        return result
+
+    def midway_threshold(self, rows: Array, start: float, rounds: int) -> Array:
+        """Ridler and Calvard's, for each row (n, p): midway between the means of both sides."""
+        result = self.xp.empty(len(rows), np.float32)
+        self.launch("midway_threshold", self._floats(rows), float(start), rounds, result)
+        return result
+
+    def normal_scores(self, cues: Array, weights: Array) -> Array:
+        """The normal CDF of z-scores (n, k) under `weights`; one half where all are alike."""
+        result = self.xp.empty(cues.shape, np.float32)
+        self.launch("normal_scores", self._floats(cues), self._floats(weights), result)
+        return result
 
     def dot(self, matrices: Array, vectors: Array) -> Array:
         """Matrices (n, r, c) times vectors (n, c)."""

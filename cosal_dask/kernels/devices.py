@@ -1,16 +1,20 @@
 """Which device to compute on."""
 
+import os
 from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Literal
 
 from cosal_dask.errors import CosalError, UsageError
+from cosal_dask.host.threads import cores
 from cosal_dask.kernels.backend import Backend, Device
 
 DeviceName = Literal["auto", "cpu", "cuda"]
 
-# Below this many images, the CPU is done before CUDA workers have started.
-FEWEST_IMAGES_FOR_GPU = 1000
+# Estimates for "auto", in images of `fused` a second. Those for a GPU have not been measured.
+CORE_RATE, DECODING_RATE, GPU_RATE = 150, 500, 3000
+START_SECONDS, COMPILE_SECONDS = 4, 15  # of CUDA; the second only if CuPy's cache is empty
 
 
 class DeviceLostError(Exception):
@@ -41,11 +45,28 @@ def gpu_names() -> list[str]:
     return [f"{gpu['name'].decode()}, {gpu['totalGlobalMem'] / 2**30:.0f} GiB" for gpu in gpus]
 
 
-def choose_device(name: DeviceName, images: int | None = None) -> Device:
+def kernel_cache() -> Path:
+    """Where CuPy keeps what it has compiled."""
+    return Path(os.environ.get("CUPY_CACHE_DIR", "~/.cupy/kernel_cache")).expanduser()
+
+
+def gpus_are_quicker(images: int, cost: float) -> bool:
+    """For images that each cost a core as much as `cost` of `fused`. Cores also feed the GPUs."""
+    on_cpu = images * cost / (CORE_RATE * cores())
+    start = START_SECONDS + COMPILE_SECONDS * (not any(kernel_cache().glob("*")))
+    # A small job is spared even the second that counting them takes.
+    return start < on_cpu and images < (on_cpu - start) * min(
+        GPU_RATE * gpu_count(), DECODING_RATE * cores()
+    )
+
+
+def choose_device(name: DeviceName, images: int | None = None, cost: float = 1) -> Device:
     """Resolve "auto" for a job of about `images` images, or check that a named device exists."""
     if name not in ("auto", "cpu", "cuda"):
         raise UsageError(f"unknown device {name!r}: choose auto, cpu or cuda")
-    if name == "cpu" or (name == "auto" and images is not None and images < FEWEST_IMAGES_FOR_GPU):
+    if name == "cpu" or (
+        name == "auto" and images is not None and not gpus_are_quicker(images, cost)
+    ):
         return "cpu"
     count, why_not = probe_gpus()
     if name == "cuda" and not count:

@@ -31,6 +31,7 @@ from cosal_dask.store.parts import Piece
 # The listing gets this long, or this far, to tell a small job from a large one.
 SIZING_SECONDS = 5
 SIZING_IMAGES = 20_000
+MANY_IMAGES = 1_000_000  # what a job is taken to have if its listing goes on
 BRIEF_IMAGES = 1000  # of `fused`: a few seconds
 MOST_CORES = 8  # for one CPU worker: each may hold a whole photo
 
@@ -82,9 +83,17 @@ class Computation:
             self._summary.tick()
             self._progress.note_listing()
             waiting = self._planner.backlog.images
-            if waiting >= SIZING_IMAGES or (waiting and time.monotonic() > deadline):
+            if waiting and time.monotonic() > deadline:
+                return None
+            if waiting >= SIZING_IMAGES and not self._device_depends_on_rest(waiting):
                 return None
         return self._planner.backlog.images
+
+    def _device_depends_on_rest(self, images: int) -> bool:
+        if not self._executor.is_local:
+            return False
+        choose = partial(device_for, self._job.settings, self._executor.usable(self._job.device))
+        return choose(images) != choose(MANY_IMAGES)
 
     def _start_workers(self, images: int | None) -> RunSpec:
         job, executor, recipe = self._job, self._executor, self._writer.recipe
@@ -104,7 +113,9 @@ class Computation:
             cost = images * job.settings.cost
             tasks = min(self._planner.pieces, -(-cost // FEWEST_IMAGES["cpu"]))
             demand = replace(demand, tasks=tasks, is_brief=cost < BRIEF_IMAGES)
-        device = device_for(job.settings, job.device, images) if executor.is_local else job.device
+        device = executor.usable(job.device)
+        if executor.is_local:
+            device = device_for(job.settings, device, images or MANY_IMAGES)
         executor.start(device, partial(process.check_fitness, spec), demand)
         # A job of few groups leaves cores to spare, unless its workers were counted out for it.
         spare = executor.is_local and not job.cluster.workers

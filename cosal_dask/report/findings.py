@@ -10,7 +10,7 @@ from cosal_dask.store import Store
 from cosal_dask.store.table import NOTE
 
 MOST_SHOWN = 250
-POOR = 0.5  # of the quality that is usual in the store
+POOR = 1 / 3  # of the quality that is usual in the store
 KINDS = {"stranger": "strangers", "poor": "poor masks", "mixed": "in groups with nothing in common"}
 
 

@@ -10,7 +10,7 @@ from cosal_dask.saliency.features import pixel_features
 from cosal_dask.saliency.fused.fusion import fused_saliency
 from cosal_dask.saliency.presence import colour_presence
 from cosal_dask.saliency.registry import MethodSettings
-from cosal_dask.saliency.scaling import calibrate, stretch
+from cosal_dask.saliency.scaling import calibrate
 from cosal_dask.saliency.simrank.matching import match_evidence
 from cosal_dask.saliency.simrank.superpixels import slic
 from cosal_dask.saliency.simrank.words import word_histograms
@@ -54,6 +54,6 @@ def simrank_saliency(batch: Batch, features: Array, with_prior: bool) -> Array:
     if not with_prior:
         evidence = match_evidence(batch, regions, words, backend.xp.ones_like(regions.areas))
         return backend.lookup(regions.labels, evidence)
-    prior = stretch(cluster_saliency(batch, features))
+    prior = backend.stretch(cluster_saliency(batch, features))
     evidence = match_evidence(batch, regions, words, regions.means(backend, prior))
     return prior * backend.lookup(regions.labels, MATCH_FLOOR + evidence)

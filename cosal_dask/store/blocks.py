@@ -44,6 +44,15 @@ def _lacking(name: str, arrays: Iterable[str]) -> CosalError:
     return CosalError(f"the store has no array {name!r}; it has {', '.join(arrays)}")
 
 
+def _take(part: StoredGroup, rows: NDArray[np.int64], names: Iterable[str] | None) -> Arrays:
+    arrays, found = image_arrays(part), {}
+    for name in arrays if names is None else names:
+        if name not in arrays:
+            raise _lacking(name, arrays)
+        found[name] = arrays[name].take(rows)
+    return found
+
+
 def gather(
     opener: Callable[[int], StoredGroup],
     parts: NDArray[np.int64],
@@ -54,11 +63,7 @@ def gather(
     found: Arrays = {}
     names = None if names is None else list(names)
     for positions in split_by(parts):
-        arrays = image_arrays(opener(int(parts[positions[0]])))
-        for name in arrays if names is None else names:
-            if name not in arrays:
-                raise _lacking(name, arrays)
-            values = arrays[name].take(rows[positions])
+        for name, values in _take(opener(int(parts[positions[0]])), rows[positions], names).items():
             if len(positions) == len(rows):
                 found[name] = values
                 continue
@@ -87,8 +92,7 @@ class Block:
     def read(self, names: Iterable[str] | None = None, rows: slice = slice(None)) -> Arrays:
         """Arrays whose first `counts[0]` rows are `groups[0]`, and so on; or `rows` of them."""
         numbers = row_numbers(self.starts, self.counts)[rows]
-        part = open_part(Files(self.location), self.part)
-        return gather(lambda _: part, np.zeros_like(numbers), numbers, names)
+        return _take(open_part(Files(self.location), self.part), numbers, names)
 
 
 def blocks_of(location: str, index: Index, selected: Sequence[int] | NDArray[Any]) -> list[Block]:

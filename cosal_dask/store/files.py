@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import TypeVar
 
 from cosal_dask.errors import CosalError
@@ -27,9 +28,12 @@ class Files:
     def __init__(self, location: str | os.PathLike[str], noun: str = "store") -> None:
         self._noun = noun
         self.location = filesystem.absolute(location).rstrip("/")
-        self.name = redact(self.location)
         self.system = filesystem.of(self.location)
         self._retry = Retry(self.system.outage)
+
+    @cached_property
+    def name(self) -> str:
+        return redact(self.location)
 
     @contextmanager
     def impatient(self) -> Iterator[None]:

@@ -1,5 +1,7 @@
 """The GPU path: all that a CPU can check, and the real comparison where there is a GPU."""
 
+import threading
+
 import numpy as np
 import pytest
 
@@ -11,6 +13,7 @@ from cosal_dask.errors import CosalError
 from cosal_dask.kernels import DeviceLostError, choose_device, devices, gpu_count, load_backend
 from cosal_dask.kernels.cpu import CpuBackend
 from cosal_dask.kernels.cpu.jit import KERNELS
+from cosal_dask.saliency.video import foreground
 from cosal_dask.settings import Settings
 from tests.kernels.emulator import EmulatedCuda, cuda_program, declared_parameters
 from tests.kernels.strict import StrictBackend
@@ -115,14 +118,39 @@ def test_cuda_errors_are_told_apart(status, expected):
         raise cupy.cuda.runtime.CUDARuntimeError(status)
 
 
-def test_device_choice(monkeypatch):
+def test_device_choice(monkeypatch, tmp_path):
     monkeypatch.setattr(devices, "probe_gpus", lambda: (0, "no driver"))
     assert choose_device("auto") == "cpu"
     with pytest.raises(CosalError, match=r"needs an NVIDIA GPU.*no driver"):
         choose_device("cuda")
     monkeypatch.setattr(devices, "probe_gpus", lambda: (1, ""))
+    monkeypatch.setattr(devices, "cores", lambda: 16)
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path))
     assert [choose_device("auto", n) for n in (10, 10**6, None)] == ["cpu", "cuda", "cuda"]
     assert choose_device("cuda", 10) == "cuda"
+    assert [choose_device("auto", 70_000, cost) for cost in (1, 15)] == ["cpu", "cuda"]
+    (tmp_path / "compiled.cubin").touch()
+    assert choose_device("auto", 70_000) == "cuda"
+    monkeypatch.setattr(devices, "cores", lambda: 64)
+    assert choose_device("auto", 10**7) == "cpu"
+
+
+def test_a_video_leaves_the_device_to_others_while_it_follows_motion(monkeypatch):
+    class Shared(CpuBackend):
+        _turn = threading.Lock()
+
+        def launch(self, *arguments):
+            assert self._turn.locked()
+            super().launch(*arguments)
+
+    def noting(function):
+        return lambda *arguments: (held.append(Shared._turn.locked()), function(*arguments))[1]
+
+    held, frames = [], np.stack([np.roll(disc_scenes(1)[0][0], 3 * n, 1) for n in range(4)])
+    monkeypatch.setattr(foreground, "measure_motion", noting(foreground.measure_motion))
+    monkeypatch.setattr(foreground.Motion, "steady", noting(foreground.Motion.steady))
+    Analyser(Settings(method="fused"), backend=Shared()).analyse([frames], [np.arange(4)])
+    assert len(held) >= 3 and not any(held) and not Shared._turn.locked()
 
 
 @pytest.mark.skipif(not gpu_count(), reason="needs a GPU")

@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import ndimage
+from scipy import ndimage, stats
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse.csgraph import shortest_path
 from scipy.spatial.distance import cdist
 from skimage import data
 from skimage.color import rgb2lab
-from skimage.filters import gabor_kernel
+from skimage.filters import gabor_kernel, threshold_isodata
 from sklearn.metrics.pairwise import additive_chi2_kernel
+from sklearn.preprocessing import minmax_scale, normalize
 
 from cosal_dask.kernels import load_backend
 from tests.kernels.emulator import EmulatedCuda
@@ -146,3 +147,35 @@ def test_histogram_and_lookup(backend, random):
     np.testing.assert_array_equal(
         backend.lookup(codes, counts), np.take_along_axis(counts, codes, 1)
     )
+
+
+@given(seeds, st.integers(2, 700))
+def test_rows_on_a_common_scale(backend, random, length):
+    rows = np.float32(random.normal(0, 3, (3, length)))
+    rows[0] = 0
+    np.testing.assert_allclose(backend.stretch(rows), minmax_scale(rows, axis=1), atol=1e-5)
+    np.testing.assert_allclose(backend.with_length(rows, 2), 2 * normalize(rows), atol=1e-5)
+    scores = backend.normal_scores(rows + 5, np.ones_like(rows))
+    np.testing.assert_allclose(scores[1:], stats.norm.cdf(stats.zscore(rows[1:], 1)), atol=1e-4)
+    assert (scores[0] == 0.5).all()
+
+
+@given(seeds)
+def test_midway_threshold(backend, random):
+    row = np.float32(np.r_[random.normal(0.2, 0.05, 600), random.normal(0.7, 0.05, 90)])
+    found = backend.midway_threshold(row[None], 0.4, 4)[0]
+    assert found == pytest.approx(threshold_isodata(row, 4096), abs=1e-3)
+
+
+@given(seeds)
+def test_farthest_points_and_label_means(backend, random):
+    points = random.integers(0, 256, (1, 4, 100), np.uint8)
+    centres = backend.farthest_points(points, 5)[0]
+    np.testing.assert_array_equal(centres[0], points[0].mean(axis=1) // 1)
+    for k in range(1, 5):
+        farthest = cdist(points[0].T, centres[:k]).min(axis=1).argmax()
+        np.testing.assert_array_equal(centres[k], points[0, :, farthest])
+    labels = random.integers(0, 3, (1, 100), np.uint8)
+    means = backend.label_means(backend.label_moments(labels, points, 4), -1.0)[0]
+    expected = [ndimage.mean(values, labels[0], range(3)) for values in points[0]]
+    np.testing.assert_allclose(means, [*np.transpose(expected), [-1] * 4], rtol=1e-6)

@@ -111,7 +111,8 @@ def test_tokens_turn_a_learned_method_from_a_still_object_to_the_moving_one():
             (truth | still)[rows] & (all_resized(match.reshape(-1, 16, 16), 128) > 0.3)
         ),
     )
-    follow_object(load_backend("cpu"), frames, Clip.whole(np.arange(16)), found, frames.copy(), 0)
+    clip = Clip.whole(np.arange(16))
+    follow_object(load_backend("cpu"), frames, clip, clip.motion(frames), found, frames.copy(), 0)
     assert mean_iou(found.maps[:12] > 0.5, truth[:12]) > 0.85
     assert (found.presence >= 0.5).tolist() == [True] * 12 + [False] * 4
 

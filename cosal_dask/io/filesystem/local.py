@@ -26,7 +26,7 @@ class LocalFileSystem(FileSystem):
     threads, retry, outage = 1, Retry((0.05, 0.2)), ()
 
     def absolute(self, location: str) -> str:
-        return os.path.abspath(Path(location).expanduser())  # noqa: PTH100 (keeps links)
+        return os.path.abspath(os.path.expanduser(location))  # noqa: PTH100, PTH111 (keeps links)
 
     def real_folder(self, location: str) -> str:
         return Path(os.path.realpath(location)).as_posix().rstrip("/") + "/"

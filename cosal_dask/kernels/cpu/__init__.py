@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosal_dask.kernels.backend import Array, Backend
-from cosal_dask.kernels.cpu import algebra, clustering, cut, distances, graphs, pixels  # noqa: F401
+from cosal_dask.kernels.cpu import algebra, clustering, cut, distances, graphs, pixels, scores  # noqa: F401
 from cosal_dask.kernels.cpu.jit import KERNELS
 
 

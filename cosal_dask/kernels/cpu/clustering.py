@@ -143,3 +143,36 @@ def slic_assign(
                     least[x] = min(least[x], distance)
             for x in range(side):
                 labels[i, y, x] = np.int32(nearest[x])
+
+
+@kernel
+def label_means(moments: Array, means: Array) -> None:
+    for i in range(len(moments)):
+        for k in range(moments.shape[1]):
+            size = moments[i, k, 0]
+            for d in range(means.shape[2] if size > 0 else 0):
+                # Fast division is not exact, and regions of one flat colour must get one mean.
+                whole = np.rint(moments[i, k, 1 + d] / size)
+                means[i, k, d] = whole + (moments[i, k, 1 + d] - whole * size) / size
+
+
+@kernel
+def farthest_points(points: Array, centres: Array) -> None:
+    dimensions, count = points.shape[1:]
+    gap, distance = np.empty(count, f32), np.empty(count, f32)
+    for i in range(len(points)):
+        gap[:] = FAR
+        for d in range(dimensions):
+            centres[i, 0, d] = points[i, d].sum() // count
+        for k in range(1, centres.shape[1]):
+            distance[:] = 0
+            for d in range(dimensions):
+                for p in range(count):
+                    distance[p] += (points[i, d, p] - centres[i, k - 1, d]) ** 2
+            farthest = 0
+            for p in range(count):
+                gap[p] = min(gap[p], distance[p])
+                if gap[p] > gap[farthest]:
+                    farthest = p
+            for d in range(dimensions):
+                centres[i, k, d] = points[i, d, farthest]

@@ -1,5 +1,6 @@
 """CUDA kernels through CuPy. `Backend` documents what each computes; `common.cuh`, how it runs."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -23,6 +24,7 @@ class CudaBackend(Backend):
     xp = cupy
 
     def __init__(self) -> None:
+        self._turn = threading.Lock()
         self._kernel = cache(cupy.RawModule(code=source(), options=OPTIONS).get_function)
         with self.guard():
             free, _ = cupy.cuda.runtime.memGetInfo()

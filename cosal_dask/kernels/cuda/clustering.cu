@@ -102,3 +102,41 @@ KERNEL slic_assign(
         labels[ITEM][p] = nearest;
     }
 }
+
+KERNEL label_means(Tensor<float> moments, Tensor<float> means) {
+    const int dimensions = means.shape[2], width = moments.shape[2];
+    EACH(j, means[ITEM].size) {
+        const int first = j / dimensions * width;
+        const float size = moments[ITEM][first];
+        if (size > 0) means[ITEM][j] = moments[ITEM][first + 1 + j % dimensions] / size;
+    }
+}
+
+KERNEL farthest_points(Tensor<u8> points, Tensor<float> centres) {
+    __shared__ Shared<int, THREADS> gap;
+    const int dimensions = points.shape[1], count = points.shape[2];
+    const auto point = points[ITEM];
+    const auto centre = centres[ITEM];
+    EACH(p, count) gap[p] = 1 << 30;
+    EACH(d, dimensions) {
+        int total = 0;
+        for (int p = 0; p < count; ++p) total += point[d * count + p];
+        centre[d] = total / count;
+    }
+    for (int k = 1; k < centres.shape[1]; ++k) {
+        __syncthreads();
+        EACH(p, count) {
+            float distance = 0;
+            for (int d = 0; d < dimensions; ++d)
+                distance += square(point[d * count + p] - centre[(k - 1) * dimensions + d]);
+            gap[p] = min(gap[p], (int)distance);
+        }
+        __syncthreads();
+        EACH(d, dimensions) {
+            int farthest = 0;
+            for (int p = 1; p < count; ++p)
+                if (gap[p] > gap[farthest]) farthest = p;
+            centre[k * dimensions + d] = point[d * count + farthest];
+        }
+    }
+}

@@ -1,5 +1,6 @@
 """The task that workers run: read some groups, analyse them, and write one part."""
 
+import os
 import socket
 import time
 from collections import defaultdict
@@ -50,8 +51,11 @@ class _PartMaker:
         with self._guarded("start"):
             self._analyser = process.analyser_of(spec)
         fetching = filesystem.of(self._groups[0].items[0].location).threads // 2
-        threads = max(process.decoding_threads(spec), fetching)
-        self._reader = Reader(spec.settings.side, spec.file_timeout, threads)
+        cores = process.decoding_cores(spec)
+        processes = cores if spec.device == "cuda" and os.name == "posix" else 0
+        self._reader = Reader(
+            spec.settings.side, spec.file_timeout, max(cores, fetching), processes
+        )
         self._part = PartWriter(Files(spec.store), spec.recipe)
         # A GPU must not wait for the host, nor a core for the network. A busy core gains nothing.
         self._reading = Stage(spec.device == "cuda" or fetching > 0)

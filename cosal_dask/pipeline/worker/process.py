@@ -96,7 +96,7 @@ def sample_for(spec: RunSpec, label: Label, read: Callable[[], Loaded]) -> Loade
     return sample
 
 
-def decoding_threads(spec: RunSpec) -> int:
+def decoding_cores(spec: RunSpec) -> int:
     """A GPU worker needs its share of the host's cores, which its own limit may be already."""
     if spec.device == "cuda":
         return max(min(cores(), (os.cpu_count() or 1) // spec.workers_per_host), 1)

@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from cosal_dask.host.threads import within
-from cosal_dask.io.loading import Loaded, load
+from cosal_dask.io.loading import Loaded, joined, load
 from cosal_dask.io.sources.base import Item, Skipped
+from cosal_dask.pipeline.worker.decoders import DecoderLostError, load_in_processes
 from cosal_dask.pipeline.worker.screen import screen
 
 _IMAGES_PER_THREAD = 64  # a thread that needs longer than one file's time-out for these has stalled
 
 
 class Reader:
-    def __init__(self, side: int, timeout: float, threads: int) -> None:
+    def __init__(self, side: int, timeout: float, threads: int, processes: int = 0) -> None:
+        """With `processes`, those read the photos, and the `threads` only videos."""
+        self._processes = processes
         self._side, self._timeout, self._threads = side, timeout, threads
         self._harmful: dict[Item, Skipped] = {}
 
@@ -25,28 +26,22 @@ class Reader:
         # Each call seeks in a video anew.
         step = len(items) if items[0].frame is not None else _IMAGES_PER_THREAD
         step *= self._threads
-        portions = [self._portion(items[i : i + step]) for i in range(0, len(items), step)]
-        if len(portions) == 1:
-            return portions[0]
-        return Loaded(
-            tuple(item for portion in portions for item in portion.items),
-            np.concatenate([portion.pixels for portion in portions]),
-            np.concatenate([portion.sizes for portion in portions]),
-            [skip for portion in portions for skip in portion.skipped],
-            {id: shown for portion in portions for id, shown in portion.visible.items()},
-        )
+        return joined([self._portion(items[i : i + step]) for i in range(0, len(items), step)])
 
     def _portion(self, items: Sequence[Item]) -> Loaded:
         try:
             return self._within(self._timeout, items)
-        except TimeoutError:
+        except (TimeoutError, DecoderLostError):
             self.screen([item for item in items if item not in self._harmful])
             return self._within(self._timeout * len(items), items)
 
     def _within(self, seconds: float, items: Sequence[Item]) -> Loaded:
         harmful = [self._harmful[i] for i in items if i in self._harmful] if self._harmful else []
         safe = [item for item in items if item not in self._harmful] if harmful else items
-        loaded = within(seconds, lambda: load(safe, self._side, self._threads))
+        if self._processes and safe and safe[0].frame is None:
+            loaded = load_in_processes(safe, self._side, self._processes, seconds)
+        else:
+            loaded = within(seconds, lambda: load(safe, self._side, self._threads))
         loaded.skipped.extend(harmful)
         return loaded
 

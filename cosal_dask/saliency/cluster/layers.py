@@ -6,7 +6,7 @@ import numpy as np
 
 from cosal_dask.kernels import Array, Backend
 from cosal_dask.saliency.batch import Batch
-from cosal_dask.saliency.cluster.kmeans import UNUSED, farthest_points, kmeans, label_means
+from cosal_dask.saliency.cluster.kmeans import UNUSED, farthest_points, kmeans
 from cosal_dask.saliency.features import pool_samples, scattered_pixels
 
 IMAGE_CLUSTERS = 6
@@ -29,7 +29,7 @@ class Clusters:
 
 def summarise(backend: Backend, moments: Array) -> Clusters:
     xp, sizes = backend.xp, moments[..., 0].astype(np.float32)
-    centres = label_means(backend, moments, 0.0)
+    centres = backend.label_means(moments, 0.0)
     spread = moments[..., -1].astype(np.float32) / xp.maximum(sizes, 1) - backend.total(centres**2)
     return Clusters(sizes, centres, xp.maximum(spread, LEAST_VARIANCE) * (sizes > 0))
 
@@ -57,22 +57,13 @@ def corresponding_cue(batch: Batch, counts: Array) -> Array:
     return 1 / (variance + 1)
 
 
-def normal_scores(backend: Backend, cue: Array, weights: Array) -> Array:
-    """The normal CDF of each cluster's z-score under `weights`; one half where all are alike."""
-    xp, count = backend.xp, backend.total(weights)[:, None]
-    centred = (cue - backend.total(cue * weights)[:, None] / count) * (weights > 0)
-    deviation = xp.sqrt(backend.total(centred**2 * weights)[:, None] / count)
-    z = centred / (deviation + 1e-6)
-    return 0.5 + 0.5 * xp.tanh(0.7988 * z * (1 + 0.04417 * z * z))  # the CDF, within 2e-4
-
-
 def combine_cues(backend: Backend, clusters: Clusters, cues: list[Array], rare: float = 0) -> Array:
     """Eq. 5. Clusters with less than the share `rare` of the pixels hardly set the cues' scale."""
     sizes = clusters.sizes
     weights = sizes / backend.xp.maximum(sizes + rare * backend.total(sizes)[:, None], 1)
     product = (sizes > 0).astype(np.float32)
     for cue in cues:
-        product = product * normal_scores(backend, cue, weights)
+        product = product * backend.normal_scores(cue, weights)
     return product
 
 

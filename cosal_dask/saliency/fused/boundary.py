@@ -7,7 +7,6 @@ geodesic distance to the border (Wei, Wen, Zhu and Sun, 2012).
 import numpy as np
 
 from cosal_dask.kernels import Array, Backend
-from cosal_dask.saliency.scaling import stretch
 from cosal_dask.saliency.simrank.superpixels import COUNT, Superpixels, squared_distances
 
 CHANNEL_WEIGHTS = np.array([0.7, 1, 1, 1], np.float32)  # shading matters less than hue and texture
@@ -55,7 +54,9 @@ def boundary_cues(backend: Backend, regions: Superpixels, distances: Array) -> A
     inland = FARTHEST * (regions.border == 0).astype(np.float32)
     to_border = xp.minimum((geodesic + inland[:, :, None]).min(axis=1), FARTHEST)
     exists = regions.areas > 0
-    return stretch(contrast * exists) + GEODESIC_WEIGHT * stretch(to_border * exists)
+    return backend.stretch(contrast * exists) + GEODESIC_WEIGHT * backend.stretch(
+        to_border * exists
+    )
 
 
 def smooth(backend: Backend, regions: Superpixels, distances: Array, scores: Array) -> Array:

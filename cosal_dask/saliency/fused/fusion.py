@@ -13,7 +13,7 @@ from cosal_dask.saliency.batch import Batch
 from cosal_dask.saliency.cluster.layers import combine_cues, group_cues, sample_features
 from cosal_dask.saliency.features import COLOUR_BINS, colour_bins
 from cosal_dask.saliency.fused import boundary
-from cosal_dask.saliency.scaling import as_bytes, calibrate, stretch
+from cosal_dask.saliency.scaling import as_bytes, calibrate
 from cosal_dask.saliency.simrank.matching import match_evidence
 from cosal_dask.saliency.simrank.superpixels import MATRIX_BYTES, Superpixels, slic
 from cosal_dask.saliency.simrank.words import FIXED_WORDS, fixed_word_histograms, fixed_words
@@ -47,11 +47,11 @@ def saliency_prior(
         if "centre" not in without:
             off_centre = backend.total((part.positions - 0.5) ** 2)
             scores = scores * xp.exp(off_centre / (-2 * CENTRE_SIGMA**2))
-        return stretch(boundary.smooth(backend, part, distances, scores))
+        return backend.stretch(boundary.smooth(backend, part, distances, scores))
 
     clustered = xp.zeros_like(regions.areas)
     if "cluster" not in without:
-        clustered = stretch(backend.dot(words, word_saliency(batch, features)))
+        clustered = backend.stretch(backend.dot(words, word_saliency(batch, features)))
     return backend.in_slabs(combine, 8 * MATRIX_BYTES, regions, clustered)
 
 
@@ -62,7 +62,7 @@ def pooled_evidence(batch: Batch, regions: Superpixels, words: Array, prior: Arr
     salient = batch.sums_of_others(backend.dot(by_word, prior * regions.areas))
     seen = batch.sums_of_others(backend.dot(by_word, regions.areas))
     doubt = RARE_WORD * backend.total(seen)[:, None] + 1e-9
-    return stretch(backend.dot(words, salient / (seen + doubt)))
+    return backend.stretch(backend.dot(words, salient / (seen + doubt)))
 
 
 def refine_edges(batch: Batch, features: Array, coarse: Array) -> Array:

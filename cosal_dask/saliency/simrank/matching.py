@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from cosal_dask.kernels import Array, Backend
 from cosal_dask.saliency.batch import Batch
-from cosal_dask.saliency.scaling import stretch
 from cosal_dask.saliency.simrank.superpixels import (
     COUNT,
     MATRIX_BYTES,
@@ -85,10 +84,10 @@ def spatial_variance(backend: Backend, together: Array, regions: Superpixels) ->
 
 def co_saliency(backend: Backend, likelihood: Array, regions: Superpixels) -> Array:
     """Eq. 8 in [0, 1], with g rescaled to [0, 1] and a low variance scoring high."""
-    g = backend.xp.sqrt(stretch(likelihood))
+    g = backend.xp.sqrt(backend.stretch(likelihood))
     together = backend.xp.exp(g[:, :, None] * g[:, None])
-    compactness = stretch(-spatial_variance(backend, together, regions))
-    return stretch(stretch(cohesiveness(backend, together, regions)) + compactness)
+    compactness = backend.stretch(-spatial_variance(backend, together, regions))
+    return backend.stretch(backend.stretch(cohesiveness(backend, together, regions)) + compactness)
 
 
 def partners(batch: Batch) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

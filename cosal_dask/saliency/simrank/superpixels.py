@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from cosal_dask.kernels import Array, Backend
-from cosal_dask.saliency.cluster.kmeans import label_means
 from cosal_dask.saliency.scaling import as_bytes
 
 GRID = 12
@@ -62,7 +61,7 @@ def slic(backend: Backend, features: Array, side: int, rounds: int = ROUNDS) -> 
     def means(labels: Array, fallback: Array | float) -> Array:
         thinned = labels[:, ::2, ::2].reshape(count, -1)
         moments = backend.label_moments(thinned, points.reshape(count, 6, -1), COUNT)
-        return label_means(backend, moments, fallback)
+        return backend.label_means(moments, fallback)
 
     rows, columns = places * GRID // side
     cells = backend.to_device(rows * GRID + columns, np.uint8)

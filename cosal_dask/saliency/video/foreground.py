@@ -11,7 +11,7 @@ from cosal_dask.kernels import Array, Backend
 from cosal_dask.saliency.batch import LearnedSaliency, Saliency
 from cosal_dask.saliency.features import COLOUR_BINS, colour_bins
 from cosal_dask.saliency.scaling import as_bytes, calibrate
-from cosal_dask.saliency.video.motion import Floats, all_resized, measure_motion
+from cosal_dask.saliency.video.motion import Floats, Motion, all_resized, measure_motion
 from cosal_dask.saliency.video.token_match import token_match, voted_mean
 
 Rows = NDArray[np.intp]
@@ -48,11 +48,18 @@ class Clip:
         follows = np.r_[np.arange(len(sample)) % 2, np.arange(len(rows))] > 0
         return cls(np.r_[sample, rows], follows, len(sample))
 
+    def motion(self, images: NDArray[np.uint8]) -> Motion:
+        """It needs no device."""
+        motion = measure_motion([images[row] for row in self.rows], self.follows)
+        motion.steady(motion.moving, MOTION_INERTIA)
+        return motion
+
 
 def follow_object(
     backend: Backend,
     images: NDArray[np.uint8],
     clip: Clip,
+    motion: Motion,
     found: Saliency,
     outlines: Array,
     start: int,
@@ -64,8 +71,6 @@ def follow_object(
     if len(clip.rows) < 2:
         return
     rows, side = backend.to_device(start + clip.rows), images.shape[1]
-    motion = measure_motion([images[row] for row in clip.rows], clip.follows)
-    motion.steady(motion.moving, MOTION_INERTIA)
     votes = np.maximum(motion.activity, np.float32(STILL_VOTE) * ~motion.fixed_camera)
 
     def in_slabs(function: Callable[..., Array], *arrays: Array) -> Array:
@@ -94,14 +99,16 @@ def follow_object(
     def steadied(planes: Array) -> Array:
         on_host = backend.to_host(planes).reshape(-1, side, side)
         inertia = MAP_INERTIA if motion.activity.any() else STILL_INERTIA
-        return backend.to_device(motion.steady(on_host, inertia))
+        with backend.off_turn():
+            motion.steady(on_host, inertia)
+        return backend.to_device(on_host)
 
     if not votes.any():  # nothing ever moves, so the method knows best
         maps, support = steadied(found.maps[rows]), backend.to_host(found.presence[rows]) - 0.5
         for channel in range(3):  # or else the sensor's noise would make still outlines shiver
-            planes = motion.steady(
-                images[clip.rows, ..., channel].astype(np.float32), STILL_INERTIA
-            )
+            with backend.off_turn():
+                planes = images[clip.rows, ..., channel].astype(np.float32)
+                motion.steady(planes, STILL_INERTIA)
             outlines[rows, :, :, channel] = backend.to_device(planes.round(), np.uint8)
     elif isinstance(found, LearnedSaliency):
         del cues

@@ -8,6 +8,7 @@ import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -128,6 +129,8 @@ class StoredArray:
 
     def take(self, rows: NDArray[np.int64]) -> NDArray[Any]:
         """Any rows, in any order, with one request for each run of chunks that holds some."""
+        if len(rows) and (rows[1:] - rows[:-1] == 1).all():
+            return self[int(rows[0]) : int(rows[-1]) + 1].copy()
         taken = np.empty((len(rows), *self.shape[1:]), self.dtype)
         chunk_of = rows // self.step
         chunks = np.flatnonzero(np.bincount(chunk_of))
@@ -139,19 +142,24 @@ class StoredArray:
 
     @cached_property
     def _bounds(self) -> list[int]:
+        return self._bounds_in(self._read(-16 * -(-len(self) // self.step), None))
+
+    def _bounds_in(self, index: bytes) -> list[int]:
         """Where each chunk starts in the shard, and where the last one ends."""
-        count = -(-len(self) // self.step)
-        content = self._read(-16 * count, None)
-        if len(content) == 16 * count:
-            starts, lengths = np.frombuffer(content, "<u8").reshape(count, 2).T
-            bounds = [0, *np.cumsum(lengths).tolist()]
-            if bounds[:-1] == starts.tolist() and lengths.min() > 0 and lengths.max() < 2**31:
+        if len(index) == 16 * -(-len(self) // self.step):
+            starts, lengths = np.frombuffer(index, "<u8").reshape(-1, 2).T.tolist()
+            bounds = [0, *accumulate(lengths)]
+            if bounds[:-1] == starts and min(lengths) > 0 and max(lengths) < 2**31:
                 return bounds
         raise DamagedError(self._files, self._path, "damaged")
 
     def _read_chunks(self, first: int, stop: int) -> NDArray[Any]:
-        bounds = self._bounds[first : stop + 1]
-        content = memoryview(self._read(bounds[0], bounds[-1]))
+        if len(self) <= self.step:  # then one request gets the chunk and the index
+            content = memoryview(self._read(0, None))
+            bounds = self._bounds_in(content[-16:].tobytes())
+        else:
+            bounds = self._bounds[first : stop + 1]
+            content = memoryview(self._read(bounds[0], bounds[-1]))
         values = np.empty((stop - first, self.step, *self.shape[1:]), self.dtype)
         try:
             for chunk, start, end in zip(values, bounds, bounds[1:], strict=False):

@@ -1,7 +1,7 @@
 """Time dense distances, top-100 lists, their update, reranking and search.
 
 python benchmarks/crops.py DATA FOLDER
-python benchmarks/retrieval_speed.py DATA FOLDER [--only dense lists queries] [--device cuda]
+python benchmarks/retrieval_speed.py DATA FOLDER [--only dense lists queries semantic]
 """
 
 import argparse
@@ -20,10 +20,17 @@ from sklearn.metrics.pairwise import additive_chi2_kernel
 from threadpoolctl import threadpool_limits
 
 import cosal_dask as cd
+from cosal_dask.analysis.analyser import Analyser
 from cosal_dask.distances.descriptors import REGION_ARRAYS
 from cosal_dask.distances.robust import chi_squared, region_histograms
+from cosal_dask.io.loading import to_working_size
 from cosal_dask.kernels import load_backend
+from cosal_dask.search.ranking import Ranking
 from cosal_dask.search.update_tasks import dense_distances
+from cosal_dask.store.commit.log import Recipe
+from cosal_dask.store.commit.writer import StoreWriter
+from cosal_dask.store.files import Files
+from cosal_dask.store.parts import Label, PartWriter
 
 SMALL, MIDDLE, LARGE = 20_000, 100_000, 200_000
 
@@ -158,11 +165,55 @@ def queries(data, folder):
         print(f"  `cosal search`, whole: {command('search', location, photos[0])[0]:.1f} s")
 
 
+def semantic_store(data, location):
+    """400 photos' real results, each 250 times with noise, in parts as small as one core writes."""
+    settings, random = cd.Settings(), np.random.default_rng(0)
+    pixels, sizes = zip(*(to_working_size(p, 224) for p in list_photos(data)[:400]), strict=True)
+    found = Analyser(settings).analyse(list(np.array(pixels)[:, None]))
+    real = {name: np.concatenate([each[name] for each in found]) for name in found[0]}
+    real["sizes"] = np.int32(sizes)
+    recipe, pieces = Recipe.of(settings, "folder", settings.revision()), []
+    writer = StoreWriter(Files(location), recipe, "/photos")
+    for group in range(MIDDLE // 40):
+        rows, part = random.choice(400, 40), PartWriter(writer.files, recipe.key)
+        arrays = {name: values[rows] for name, values in real.items()}
+        noise = random.normal(0, 4, arrays["vectors"].shape)
+        arrays["vectors"] = np.int8((arrays["vectors"] + noise).clip(-127, 127))
+        part.append([f"{group:06}/{n:02}.jpg" for n in range(40)], arrays)
+        part.end_piece(Label(f"{group:06}", 1), None)
+        pieces += part.write()
+    writer.publish(pieces)
+    writer.tidy(0)
+    writer.claim.release("finished")
+
+
+def semantic(data, folder):
+    if not (original := folder / "semantic.zarr").exists():
+        semantic_store(data, original)
+    command("distances", location := link_copy(original, folder / "scratch.zarr"))
+    store, photos = cd.open_store(location), list_photos(data)[400:441]
+    ids = np.random.default_rng(0).choice(np.array(store.ids, object), 41)
+    print(f"{MIDDLE:,} images of `semantic`, after `cosal distances`")
+    for name, function, calls in [
+        ("search for a new photo", cd.search_store, photos),
+        ("search for a stored one", cd.search_store, ids),
+    ]:
+        first, *later = (1000 * seconds_of(function, store, call) for call in calls)
+        print(f"  {name}: median {np.median(later):.1f} ms, first {first:.0f} ms")
+    ranking, took = Ranking(), []
+    for query, *candidates in (
+        np.random.default_rng(1).choice(np.array(store.ids), (21, 51)).tolist()
+    ):
+        own = ranking.read(store, [query])
+        took.append(1000 * seconds_of(ranking.distances, store, own, candidates))
+    print(f"  the pair step on 50 candidates, with reading them: median {np.median(took):.1f} ms")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds <set>/images")
     parser.add_argument("folder", type=Path, help="what benchmarks/crops.py filled")
-    parser.add_argument("--only", nargs="+", default=["dense", "lists", "queries"])
+    parser.add_argument("--only", nargs="+", default=["dense", "lists", "queries", "semantic"])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     arguments = parser.parse_args()
     if "dense" in arguments.only:
@@ -171,6 +222,8 @@ def main():
         lists(arguments.data, arguments.folder, arguments.device)
     if "queries" in arguments.only:
         queries(arguments.data, arguments.folder)
+    if "semantic" in arguments.only:
+        semantic(arguments.data, arguments.folder)
     shutil.rmtree(arguments.folder / "scratch.zarr")
 
 

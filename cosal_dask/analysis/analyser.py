@@ -79,13 +79,8 @@ class Pointer(NamedTuple):
 
     @classmethod
     def of(cls, hint: Hint, image: Images, size: Size) -> "Pointer":
-        return cls(
-            image,
-            hint.plane(size, len(image)),
-            hint.is_object,
-            len(hint.place) != 2,
-            bool(hint.mask),
-        )
+        plane, is_whole = hint.plane(size, len(image)), len(hint.place) != 2
+        return cls(image, plane, hint.is_object, is_whole, bool(hint.mask))
 
 
 def check_takes_hints(settings: Settings) -> None:
@@ -229,12 +224,10 @@ class Analyser:
         """Make the hinted images agree with their hints. Returns the rows of given masks."""
         given = []
         for unit, start in zip(units, batch.starts.tolist(), strict=False):
-            for image, plane, is_object, _, is_mask in sorted(
-                unit.pointers, key=lambda p: p.is_object
-            ):
-                for row in (
-                    start + np.flatnonzero(unit.keys == content_keys(image[None]))
-                ).tolist():
+            pointers = sorted(unit.pointers, key=lambda pointer: pointer.is_object)
+            for image, plane, is_object, _, is_mask in pointers:
+                rows = start + np.flatnonzero(unit.keys == content_keys(image[None]))
+                for row in rows.tolist():
                     marked = self.backend.to_device(plane)
                     if is_mask:
                         found.maps[row] = marked if is_object else found.maps[row] * (1 - marked)

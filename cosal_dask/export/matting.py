@@ -58,28 +58,32 @@ def matted(colours: Pixels, mask: Pixels) -> Pixels:
 def _rim(colours: Pixels, mask: Pixels, inner: Any, outer: Any, at: Any, rim: int) -> Any:
     values, window = cv2.cvtColor(colours, cv2.COLOR_RGB2RGBA), (6 * rim + 1,) * 2
 
-    def near(sure: Any, likely: Any) -> Any:
-        """The mean colour around each pixel. A thin part has no sure pixels of its own."""
-        sums = [
-            cv2.boxFilter(cv2.copyTo(values, where), cv2.CV_32F, window)[at]
-            for where in (sure, likely)
-        ]
-        total = sums[0] + 0.02 * sums[1]
-        return 255 * total[:, :3] / (total[:, 3:] + 1e-9)
+    def near(sure: Any, likely: Any) -> tuple[Any, Any]:
+        """The mean colour around each pixel, and its variance. A thin part has no sure pixels."""
+        chosen = [cv2.copyTo(values, where) for where in (sure, likely)]
+        sums = [cv2.boxFilter(each, cv2.CV_32F, window)[at] for each in chosen]
+        total, share = sums[0] + 0.02 * sums[1], sums[0][:, 3:] / 255 + 1e-9
+        squares = cv2.sqrBoxFilter(chosen[0], cv2.CV_32F, window)[at][:, :3]
+        variance = (squares / share - (sums[0][:, :3] / share) ** 2).sum(axis=1).clip(0)
+        return 255 * total[:, :3] / (total[:, 3:] + 1e-9), variance
 
-    front, back, own = near(inner, mask), near(1 - outer, 1 - mask), np.float32(colours[at])
-    line = front - back
-    length = np.einsum("nc,nc->n", line, line)
-    mixed = (np.einsum("nc,nc->n", own - back, line) / (length + 1e-3)).clip(0, 1)
+    (front, front_variance), (back, back_variance) = near(inner, mask), near(1 - outer, 1 - mask)
+    line, own = front - back, np.float32(colours[at])
+    length = np.einsum("nc,nc->n", line, line) + 1e-3
+    mixed = (np.einsum("nc,nc->n", own - back, line) / length).clip(0, 1)
     misfit = own - back - mixed[:, None] * line
     # Colour decides where the two sides differ and explain the pixel, and else the mask does.
-    doubt = DISTINCT**2 + 8 * np.einsum("nc,nc->n", misfit, misfit)
+    variance = np.where(mask[at], front_variance, back_variance)
+    doubt = DISTINCT**2 + 8 * (np.einsum("nc,nc->n", misfit, misfit) + variance)
     trust = (length / doubt / 4).clip(0, 1)
     wide, narrow = (
         cv2.blur(mask.astype(np.float32), (2 * radius + 1,) * 2)[at] for radius in (rim, rim // 3)
     )
+    # A bright blade of grass is no part of a white bird.
+    low, high = ((2 * np.sqrt(v / length)).clip(0, 0.45) for v in (back_variance, front_variance))
+    mixed = ((mixed - low) / (1 - low - high)).clip(0, 1)
     # So that the rim ends in what lies beside it.
     mixed = mixed.clip(1 - 8 * (1 - wide), 8 * wide)
-    alpha = ((trust * mixed + (1 - trust) * narrow - CLEAR) / (1 - 2 * CLEAR)).clip(0, 1)[:, None]
+    alpha = ((narrow + trust**2 * (mixed - narrow) - CLEAR) / (1 - 2 * CLEAR)).clip(0, 1)[:, None]
     pure = front + alpha * (own - alpha * front - (1 - alpha) * back)
     return np.rint(np.hstack([pure.clip(0, 255), 255 * alpha]) * (alpha > 1 / 500))

@@ -4,6 +4,7 @@ import base64
 import math
 import os
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
@@ -25,6 +26,7 @@ COLUMNS = ("id", "group", "x", "y", "width", "height", "mask", "is_object")
 MOST_HINTS = 100_000
 IN_STORE = "(in the store)"  # in place of the path of a mask that was given as an array
 _FLAGS = {"": True, "true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_GROUPED = re.compile(r"[1-9]\d?[.,]\d{3}")
 _POINT_SHARE = 0.02  # of the side: how far around a point counts
 
 
@@ -107,28 +109,19 @@ def read_hints(
 
     A mask whose file is gone is taken from the `known` hints.
     """
-    is_file = isinstance(given, str | os.PathLike)
-    name = (
-        f"hints {urls.redact(os.fspath(given))}"
-        if isinstance(given, str | os.PathLike)
-        else "hints"
-    )
-    hints, kept, line = (
-        list[Hint](),
-        {(h.id, h.mask_file or IN_STORE): h.mask for h in known if h.mask},
-        0,
-    )
+    file = given if isinstance(given, str | os.PathLike) else None
+    kept = {(hint.id, hint.mask_file or IN_STORE): hint.mask for hint in known if hint.mask}
+    hints, line = list[Hint](), 0
     try:
-        rows, base = (
-            _file_rows(given) if isinstance(given, str | os.PathLike) else (_given_rows(given), "")
-        )
+        rows, base = (_given_rows(given), "") if file is None else _file_rows(file)
         for line, *values in rows:
             if len(hints) >= MOST_HINTS:
                 raise CosalError(f"there are more than the limit of {MOST_HINTS:,}")
             hints.append(_hint(dict(zip(COLUMNS, values, strict=True)), base, size_of, kept))
             line = 0
     except CosalError as error:
-        where = f", {'row' if is_file else 'number'} {line}" if line else ""
+        name = "hints" if file is None else f"hints {urls.redact(os.fspath(file))}"
+        where = f", {'number' if file is None else 'row'} {line}" if line else ""
         raise type(error)(f"{name}{where}: {error}") from None
     return hints
 
@@ -166,15 +159,17 @@ def _hint(
     if (is_object := _FLAGS.get(texts["is_object"].lower())) is None:
         raise CosalError(f"is_object must be true or false, not {texts['is_object']!r}")
     numbers = [texts[name] for name in ("x", "y", "width", "height")]
-    if list(map(bool, numbers)) not in (
-        [[False] * 4] if mask is not None else [[True] * 4, [True, True, False, False]]
-    ):
+    given = sum(map(bool, numbers))
+    if given not in ((2, 4) if mask is None else (0,)) or not all(numbers[:given]):
         raise CosalError("give x and y; or those with width and height; or only a mask")
     # A spreadsheet's guard against formulas is no part of a name.
     id, group = (_unguarded(texts[name]) for name in ("id", "group"))
     hint, (height, width) = Hint(id, group, is_object=is_object), size_of(id, group)
     if mask is not None:
         return _with_mask(hint, mask, base, (height, width), kept)
+    for text in (value for value in row.values() if isinstance(value, str) and value in numbers):
+        if _GROUPED.fullmatch(text) and int(whole := re.sub(r"\D", "", text)) <= max(height, width):
+            raise CosalError(f"{text} may mean {whole} or a fraction: write whole numbers plainly")
     try:
         x, y, *extent = place = tuple(float(text.replace(",", ".")) for text in numbers if text)
     except ValueError:

@@ -43,9 +43,8 @@ def examine(store: Store) -> Findings:
         return np.bincount(group, values, len(sizes)) / sizes
 
     is_absent = presence < 0.5
-    if (
-        not store.settings.record.empties_masks
-    ):  # whose presence means something only beside others'
+    if not store.settings.record.empties_masks:
+        # These methods' presence means something only beside the others'.
         is_absent &= presence <= group_mean(presence)[group] / 3
     is_misfiled = pc.is_valid(table["suggested_group"]).to_numpy()
     is_mixed = (group_mean(is_absent) > 0.5) & (sizes > 2)

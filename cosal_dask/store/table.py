@@ -65,10 +65,7 @@ def _suggested(store: "Store", ids: Any, groups: Any, presence: Any) -> tuple[An
         return suggest(vector_rows, rows, groups, suspects)
 
     if not store.catalogue.is_saved() and len(store) > MOST_SEARCHED:
-        return (
-            suggested,
-            "No groups are suggested: a store this large needs `cosal distances` first",
-        )
+        return suggested, "No groups are suggested: so large a store needs `cosal distances` first"
     suggested[suspects] = store.read_catalogue(find, None)
     return suggested, ""
 

@@ -83,3 +83,10 @@ def test_our_mask_is_kept_where_sam_answers_about_another_object(tmp_path, monke
         export(store, tmp_path / what, what, refine="sam")
         found = np.asarray(Image.open(tmp_path / what / "a.png")) > 127
         np.testing.assert_array_equal(found, np.where(left, grown, truth))
+
+
+def test_a_busy_background_leaves_no_specks_in_the_rim():
+    mask, random = star((200, 200)), np.random.default_rng(0)
+    grass = np.uint8(random.uniform(0, 1, (200, 200, 1)) ** 2 * [170, 220, 150])
+    alpha = matted(np.where(mask[..., None], np.uint8(245), grass), mask.astype(np.uint8))[..., 3]
+    assert (alpha[~ndimage.binary_dilation(mask, iterations=2)] > 25).mean() < 0.001

@@ -6,6 +6,7 @@ from PIL import Image
 
 import cosal_dask as cd
 from cosal_dask.export import export
+from cosal_dask.io.hints import read_hints
 
 FIRST, LAST = "=both/<b>0,é.png", "=both/<b>2,é.png"
 
@@ -87,3 +88,14 @@ def test_detect_keeps_a_mask_and_names_what_it_cannot_use(pairs):
         cd.detect(pairs, hints=[{"id": 3, "x": 1, "y": 1}])
     with pytest.raises(cd.UsageError, match="fused cannot use hints"):
         cd.detect(pairs, "fused", hints=[{"id": 0, "x": 1, "y": 1}])
+
+
+def test_a_spreadsheets_names_and_numbers_are_not_misread(tmp_path):
+    def read(row):
+        (tmp_path / "hints.csv").write_text(f"Id;X;Y;Is Object\n{row}\n")
+        return read_hints(tmp_path / "hints.csv", lambda *_: (3000, 4000))[0]
+
+    assert (read("a.jpg;120,500;7;no").place, read("a.jpg;1;7;no").is_object) == ((120.5, 7), False)
+    for thousands in ("1,500", "1.500"):
+        with pytest.raises(cd.CosalError, match=r"row 2: 1.500 may mean 1500 or a fraction"):
+            read(f"a.jpg;{thousands};7;no")

@@ -1,5 +1,6 @@
 """Which of a table's columns plays which role."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
@@ -10,7 +11,7 @@ Columns: TypeAlias = Mapping[str, str]  # the name that the user gave for a role
 # A column is taken for a role by the role's own name, or else by one of these.
 USUAL_NAMES = {
     "path": (
-        *("filepath", "file_path", "filename", "file_name", "file", "image_path"),
+        *("filepath", "filename", "file", "image_path"),
         *("url", "image_url", "uri", "image"),
     ),
     "image": (),
@@ -27,7 +28,8 @@ def check_roles(columns: Columns) -> None:
 
 
 def plain(name: str) -> str:
-    return name.strip(" \t\xa0\ufeff\"'").casefold()
+    """`Is Object`, `isObject` and `is_object` are one name."""
+    return re.sub(r"[\s_\ufeff\"'-]", "", name).casefold()
 
 
 def position(header: Sequence[str], role: str, columns: Columns, guess: bool = True) -> int | None:
@@ -36,12 +38,13 @@ def position(header: Sequence[str], role: str, columns: Columns, guess: bool = T
     if given in header:
         return header.index(given)
     taken = {plain(name) for other, name in columns.items() if other != role}
-    for wanted in [(plain(given),)] if given else [(role,), USUAL_NAMES.get(role, ())]:
+    for wanted in [(given,)] if given else [(role,), USUAL_NAMES.get(role, ())]:
+        known = set(map(plain, wanted))
         found = [
-            at for at, name in enumerate(names) if name in wanted and (given or name not in taken)
+            at for at, name in enumerate(names) if name in known and (given or name not in taken)
         ]
         if len({names[at] for at in found}) < len(found):
-            raise CosalError(f"it has two columns named '{names[found[0]]}'")
+            raise CosalError(f"it has two columns named '{header[found[0]].strip().lower()}'")
         if len(found) > 1 and guess:
             both = " and ".join(f"'{header[at]}'" for at in found)
             raise CosalError(f"{both} may each be the {role}: choose with --column {role}=NAME")

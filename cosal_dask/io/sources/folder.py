@@ -75,11 +75,8 @@ class _Folders:
     seconds: float = 0  # it grows, so that the first groups come at once
 
     def find_all(self) -> Found:
-        self._system, self._errors, self._left_out = (
-            filesystem.of(self.root),
-            list[ListingError](),
-            Counter[str](),
-        )
+        self._system = filesystem.of(self.root)
+        self._errors, self._left_out = list[ListingError](), Counter[str]()
         stack, ahead, groups = [*self.stack], self._system.threads, list[Group]()
         deadline = time.monotonic() + self.seconds
         scans: dict[str, Future[Listing]] = {}
@@ -104,9 +101,8 @@ class _Folders:
                     stack += reversed([*self._children(folder, listing)])
                     groups += self._groups_in(folder, listing)
         # A long job is split, so that many workers can take part.
-        step = (
-            min(-(-len(stack) // (4 if self.seconds == SHARE_SECONDS else 1)), SHARE_FOLDERS) or 1
-        )
+        ways = 4 if self.seconds == SHARE_SECONDS else 1
+        step = min(-(-len(stack) // ways), SHARE_FOLDERS) or 1
         seconds = min(4 * self.seconds + 0.02, SHARE_SECONDS)
         starts = range(0, len(stack), step)
         more = [replace(self, stack=stack[i : i + step], seconds=seconds) for i in starts]

@@ -11,7 +11,7 @@ from itertools import accumulate, chain, islice
 from typing import IO, Any
 
 from cosal_dask.errors import CosalError
-from cosal_dask.io.sources.columns import Columns, lacking, plain, position
+from cosal_dask.io.sources.columns import Columns, lacking, position
 from cosal_dask.io.sources.folder import is_input
 from cosal_dask.io.urls import is_url
 
@@ -135,7 +135,7 @@ def _delimited_rows(
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
         positions = pick(header := next(reader, []))
         width = max(index for index, name in enumerate(header) if name.strip()) + 1
-        title = plain(header[positions[0] or 0])
+        title = header[positions[0] or 0].strip(" \t\xa0\ufeff\"'").casefold()
         for cells in reader:
             line = skipped + reader.line_num
             if len(cells) != width:

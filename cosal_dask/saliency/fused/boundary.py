@@ -54,9 +54,8 @@ def boundary_cues(backend: Backend, regions: Superpixels, distances: Array) -> A
     inland = FARTHEST * (regions.border == 0).astype(np.float32)
     to_border = xp.minimum((geodesic + inland[:, :, None]).min(axis=1), FARTHEST)
     exists = regions.areas > 0
-    return backend.stretch(contrast * exists) + GEODESIC_WEIGHT * backend.stretch(
-        to_border * exists
-    )
+    contrast, to_border = (backend.stretch(cue * exists) for cue in (contrast, to_border))
+    return contrast + GEODESIC_WEIGHT * to_border
 
 
 def smooth(backend: Backend, regions: Superpixels, distances: Array, scores: Array) -> Array:

@@ -54,9 +54,8 @@ class Everyday:
 
     def usual_match(self, brief: Array) -> Array:
         """How well each look (n, p, BRIEF) is matched in a photo taken at random."""
-        return (brief @ self.kinds.T).clip(0, None) ** 2 @ self.commonness[:-1] + self.commonness[
-            -1
-        ]
+        closeness = (brief @ self.kinds.T).clip(0, None) ** 2
+        return closeness @ self.commonness[:-1] + self.commonness[-1]
 
     def details(self, backend: Backend, early: Array, patches: Array) -> Array:
         """An early layer, which sees print and texture, beside the last, which sees parts."""

@@ -16,7 +16,7 @@ MARGIN_SLOPE, MARGIN_FLOOR = 60, 0.7  # of the ceiling, along the line between t
 
 
 class Guidance(NamedTuple):
-    """For each image: (n, d) of at most unit length, or zeros where its group has no such hint."""
+    """For each image: directions (n, d), or zeros where its group has no such hint."""
 
     wanted: Array
     unwanted: Array
@@ -42,10 +42,8 @@ def marked_looks(backend: Backend, looks: Array, objectness: Array, marks: Array
     weights *= sigmoid(backend, SLOPE * (relative(project(looks, meant)) - MATCH))
     weights /= weights.max(1, keepdims=True) + 1e-12
     inside, beyond = marks**2 * weights, (1 - marks) ** 4 * weights
-    parting = unit(backend, weighted_mean(looks, inside)) - unit(
-        backend, weighted_mean(looks, beyond)
-    )
-    return [meant, parting * (beyond.sum(1, keepdims=True) > 0.5)]
+    near, far = (unit(backend, weighted_mean(looks, each)) for each in (inside, beyond))
+    return [meant, (near - far) * (beyond.sum(1, keepdims=True) > 0.5)]
 
 
 def guided_seeds(
@@ -61,11 +59,9 @@ def steered(backend: Backend, look: Array, guidance: Guidance | None) -> Array:
     """A group's look (n, d), turned towards what is wanted and away from what is not."""
     if guidance is None:
         return look
-    length = backend.xp.sqrt((look * look).sum(1, keepdims=True))
-    overlap = (look * guidance.unwanted).sum(1, keepdims=True).clip(0, None)
-    return (
-        look + HINT_VOTE * length * guidance.wanted - (overlap + PUSH * length) * guidance.unwanted
-    )
+    length = backend.xp.sqrt(inner(look, look))
+    away = inner(look, guidance.unwanted).clip(0, None) + PUSH * length
+    return look + HINT_VOTE * length * guidance.wanted - away * guidance.unwanted
 
 
 def guided_ceiling(

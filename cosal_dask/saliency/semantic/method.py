@@ -53,11 +53,8 @@ class Semantic:
     def __call__(self, batch: Batch) -> LearnedSaliency:
         backend, in_slabs = self.backend, self.runtime.in_slabs
         encoded = Encoded(*self._encode_batch(batch))
-        looks, objectness, groups = (
-            encoded.looks,
-            encoded.objectness,
-            Groups.of(batch, encoded.is_blank),
-        )
+        looks, objectness = encoded.looks, encoded.objectness
+        groups = Groups.of(batch, encoded.is_blank)
         chosen = select(
             backend, self.everyday, in_slabs, looks, objectness, groups, self._guidance(batch)
         )

@@ -30,16 +30,17 @@ class Reader:
 
     def _portion(self, items: Sequence[Item]) -> Loaded:
         try:
-            return self._within(self._timeout, items)
+            return self._within(self._timeout, items, self._processes)
         except (TimeoutError, DecoderLostError):
             self.screen([item for item in items if item not in self._harmful])
-            return self._within(self._timeout * len(items), items)
+            # In this process: whatever killed one decoder may have killed the others.
+            return self._within(self._timeout * len(items), items, processes=0)
 
-    def _within(self, seconds: float, items: Sequence[Item]) -> Loaded:
+    def _within(self, seconds: float, items: Sequence[Item], processes: int) -> Loaded:
         harmful = [self._harmful[i] for i in items if i in self._harmful] if self._harmful else []
         safe = [item for item in items if item not in self._harmful] if harmful else items
-        if self._processes and safe and safe[0].frame is None:
-            loaded = load_in_processes(safe, self._side, self._processes, seconds)
+        if processes and safe and safe[0].frame is None:
+            loaded = load_in_processes(safe, self._side, processes, seconds)
         else:
             loaded = within(seconds, lambda: load(safe, self._side, self._threads))
         loaded.skipped.extend(harmful)

@@ -11,6 +11,7 @@ from cosal_dask.saliency.semantic.groups import Groups
 from cosal_dask.saliency.semantic.guidance import Guidance, steered
 
 ROUNDS = 8
+AGREES = 0.9  # of the mean agreement; at 1, the rounds wear an object down to one part
 OWN_VOTE = 0.1  # of an image in its own consensus; it decides only where there is no other
 DISCOUNT = 3  # on the vote of a reference that looks like the image anyway
 BACKGROUND_WEIGHT = 0.6
@@ -37,7 +38,7 @@ def find_consensus(
     for _ in range(ROUNDS):
         votes = steered(backend, groups.others @ objects + OWN_VOTE * objects, guidance)
         agreement = project(looks, votes / groups.mean(inner(objects, votes)).clip(1e-6, None))
-        objects = weighted_mean(looks, seeds * sigmoid(backend, 10 * (agreement - 1)))
+        objects = weighted_mean(looks, seeds * sigmoid(backend, 10 * (agreement - AGREES)))
     present = presence(backend, objects, groups)
     background = groups.mean(weighted_mean(looks, 1 - salient))
     common = common_object(backend, objects, weighted_mean(looks, salient), present, groups)

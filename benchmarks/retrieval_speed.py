@@ -205,8 +205,12 @@ def semantic(data, folder):
         np.random.default_rng(1).choice(np.array(store.ids), (21, 51)).tolist()
     ):
         own = ranking.read(store, [query])
-        took.append(1000 * seconds_of(ranking.distances, store, own, candidates))
-    print(f"  the pair step on 50 candidates, with reading them: median {np.median(took):.1f} ms")
+        whole = seconds_of(ranking.distances, store, own, candidates)
+        read = ranking.read(store, candidates)
+        tokens_of = read["local_tokens"].__getitem__
+        took.append((whole, seconds_of(ranking.unordered, store, own, read, tokens_of)))
+    whole, alone = 1000 * np.median(took, axis=0)
+    print(f"  the pair step on 50: {alone:.1f} ms; with reading them from 50 parts, {whole:.1f} ms")
 
 
 def main():

@@ -106,7 +106,8 @@ def measure(client, scheduler, store, images):
         sizes["cpu"] = GPU_IMAGES_PER_SECOND * compute.TASK_SECONDS
     job = make_job(source="/photos", store=store, method="fused", device="cpu")
     summary, source = Summary(job.source, job.store, "fused", run=1), MadeUpSource(images // GROUP)
-    writer = StoreWriter(Files(store), Recipe.of(job.settings, "folder", ""), job.source)
+    recipe = Recipe.of(job.settings, "folder", job.settings.revision())
+    writer = StoreWriter(Files(store), recipe, job.source)
 
     def spent():
         return np.array([time.process_time(), sum(scheduler.cpu_times()[:2])])

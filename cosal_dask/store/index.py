@@ -2,8 +2,9 @@
 
 import zlib
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Any
 
@@ -26,6 +27,7 @@ INDEXES = "index"
 COLUMNS = ("fingerprint", "content", "video", "part", "part_rows", "start", "images", "distances")
 ROW = np.dtype([(name, bool if name == "video" else np.int64) for name in COLUMNS])
 _BUCKET = CHUNK_BYTES // 4
+_KEPT_BUCKETS = 128  # which is 16 MB, and two million images
 
 
 @dataclass
@@ -78,10 +80,17 @@ class _Lookup:
         return cls(hashes, rows, hashes[::_BUCKET].tolist())
 
     def find(self, value: int) -> NDArray[np.uint32]:
-        start = max(bisect_left(self.fences, value) - 1, 0) * _BUCKET
-        nearby = self.hashes[start : bisect_right(self.fences, value) * _BUCKET]
-        left, right = (int(nearby.searchsorted(np.uint32(value), s)) for s in ("left", "right"))
-        return self.rows[start + left : start + right]
+        first = max(bisect_left(self.fences, value) - 1, 0)
+        hashes, rows = self._buckets(first, bisect_right(self.fences, value))
+        left, right = (int(hashes.searchsorted(np.uint32(value), s)) for s in ("left", "right"))
+        return rows[left:right]
+
+    @cached_property
+    def _buckets(self) -> Callable[[int, int], list[NDArray[np.uint32]]]:
+        both = self.hashes, self.rows
+        return lru_cache(_KEPT_BUCKETS)(
+            lambda first, stop: [each[first * _BUCKET : stop * _BUCKET] for each in both]
+        )
 
 
 @dataclass(frozen=True)

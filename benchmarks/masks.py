@@ -10,6 +10,7 @@ import sys
 import tempfile
 from contextlib import ExitStack
 from functools import cache
+from itertools import product
 from pathlib import Path
 from unittest import mock
 
@@ -84,10 +85,9 @@ def edges(options):
 
 
 def sam(options):
-    for name in options.sets:
-        exported(
-            options, name, options.every, {"size 448": {}, "and SAM": {"refine": "sam"}}, size=448
-        )
+    for name, size in product(options.sets, options.sizes):
+        choices = {f"size {size}": {}, "and SAM": {"refine": "sam"}}
+        exported(options, name, options.every, choices, size=size, overwrite=True)
 
 
 def alone(options):
@@ -190,6 +190,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--sets", nargs="+", default=["icoseg", "msrc", "voc", "coco"])
     parser.add_argument("--every", type=int, default=10)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[224, 448], help="for `sam`")
     options = parser.parse_args()
     for name in options.only:
         with tempfile.TemporaryDirectory() as scratch:

@@ -1,6 +1,6 @@
 """Shortlists from a FAISS index, for collections too large to compare in full.
 
-The index keeps 64 bytes of each vector: its leading principal components, in inverted lists, as
+The index keeps 96 bytes of each vector: its leading principal components, in inverted lists, as
 4-bit codes. How hard to search is measured on the collection itself, against exact neighbours.
 """
 
@@ -25,7 +25,7 @@ from cosal_dask.distances.nearest import (
 from cosal_dask.distances.vectors import Vectors
 from cosal_dask.kernels import load_backend
 
-COMPONENTS = 128
+COMPONENTS = 192
 SAMPLES_PER_CELL = 40
 TRIAL_QUERIES = 256
 RECALL = 0.995

@@ -17,6 +17,7 @@ from cosal_dask.saliency.semantic.model import IMAGENET
 SIDE, MASK_SIDE = 1024, 256  # of what the model takes, and gives
 MOST_PIECES = 8
 LEAST_PIECE = 40  # pixels of those masks
+POINTS = 3
 SAME_OBJECT = 0.6  # the overlap with our piece, under which SAM has answered about another
 _UNSURE = 12  # a logit
 
@@ -50,25 +51,40 @@ def refined_logits(mask: Pixels, image: Pixels) -> tuple[NDArray[np.float32], ND
     if not pieces:
         return logits, kept
     corners = [[x, y, x + width, y + height] for x, y, width, height, _ in boxes[pieces].tolist()]
-    for piece, answers in zip(pieces, _ask(image, corners), strict=True):
+    points = [_inner_points(labels == piece) for piece in pieces]
+    for piece, answers in zip(pieces, _ask(image, corners, points), strict=True):
         own, found = labels == piece, answers > 0
         overlaps = (found & own).sum((1, 2)) / (found | own).sum((1, 2))
-        if len(agreeing := answers[overlaps >= SAME_OBJECT]):
-            logits, kept = np.maximum(logits, agreeing[0]), kept & ~own
+        if overlaps.max() >= SAME_OBJECT:
+            logits, kept = np.maximum(logits, answers[overlaps.argmax()]), kept & ~own
     return logits, kept
 
 
-def _ask(image: Pixels, boxes: Any) -> NDArray[np.float32]:
-    """Three answers for each box, the surest first: (boxes, 3, MASK_SIDE, MASK_SIDE)."""
+def _inner_points(piece: NDArray[np.bool_]) -> list[list[float]]:
+    """Deep inside it, and apart."""
+    free, points = np.pad(piece, 1).astype(np.uint8), list[list[float]]()
+    for _ in range(POINTS):
+        _, depth, _, (x, y) = cv2.minMaxLoc(cv2.distanceTransform(free, cv2.DIST_L2, 3))
+        points.append([x - 0.5, y - 0.5] if depth else points[0])
+        cv2.circle(free, (x, y), int(depth), (0,), -1)
+    return points
+
+
+def _ask(image: Pixels, boxes: Any, points: Any) -> NDArray[np.float32]:
+    """Three answers for each prompt: (prompts, 3, MASK_SIDE, MASK_SIDE)."""
     import torch
 
     pixels = (shrink(image, SIDE) / 255 - IMAGENET["image_mean"]) / IMAGENET["image_std"]
     with _turn, torch.inference_mode():
         model = _model()
+
+        def tensor(values: Any, scale: int = 1) -> Any:
+            return scale * torch.tensor(np.float32(values), device=model.device)[None]
+
         answer = model(
-            pixel_values=torch.tensor(pixels).permute(2, 0, 1)[None].float().to(model.device),
-            input_boxes=torch.tensor([boxes]).mul(SIDE / MASK_SIDE).to(model.device),
+            pixel_values=tensor(pixels.transpose(2, 0, 1)),
+            input_boxes=tensor(boxes, SIDE // MASK_SIDE),
+            input_points=tensor(points, SIDE // MASK_SIDE),
+            input_labels=tensor(np.ones((len(points), POINTS))).long(),
         )
-        masks, scores = (each[0].float().cpu() for each in (answer.pred_masks, answer.iou_scores))
-    order = np.argsort(-scores.numpy(), axis=1)[..., None, None]
-    return np.take_along_axis(masks.numpy(), order, 1)
+        return np.asarray(answer.pred_masks[0].float().cpu())

@@ -78,7 +78,7 @@ def test_our_mask_is_kept_where_sam_answers_about_another_object(tmp_path, monke
     store, left = known_store(tmp_path / "photos", tmp_path / "store"), np.arange(256) < 128
     grown = ndimage.binary_dilation(truth, iterations=2) & left
     answers = np.where([grown, truth | True, truth & False], 9, -9).astype(np.float32)
-    monkeypatch.setattr(sam, "_ask", lambda image, boxes: [answers] * len(boxes))
+    monkeypatch.setattr(sam, "_ask", lambda image, boxes, points: [answers] * len(boxes))
     for what in ("masks", "maps"):
         export(store, tmp_path / what, what, refine="sam")
         found = np.asarray(Image.open(tmp_path / what / "a.png")) > 127

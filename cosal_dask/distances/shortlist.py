@@ -52,9 +52,11 @@ class Shortlister:
         faiss, rows = _faiss(), np.flatnonzero(live)
         shuffled = np.random.default_rng(0).permutation(rows)
         cells = max(min(int(2 * len(rows) ** 0.5), len(rows) // SAMPLES_PER_CELL), 1)
-        projection = faiss.PCAMatrix(table.segments[0].shape[1], COMPONENTS, 0, True)
+        length = table.segments[0].shape[1]
+        components = min(COMPONENTS, length)
+        projection = faiss.PCAMatrix(length, components, 0, True)
         projection.train(table.take(shuffled[:_ROWS_AT_ONCE]).astype(np.float32))
-        inverted = faiss.index_factory(COMPONENTS, f"IVF{cells},PQ{COMPONENTS}x4fs")
+        inverted = faiss.index_factory(components, f"IVF{cells},PQ{components}x4fs")
         sample = _in_floats(table, np.sort(shuffled[: SAMPLES_PER_CELL * cells]))
         inverted.train(np.concatenate([projection.apply(floats) for floats in sample]))
         built = cls(faiss.IndexPreTransform(projection, inverted), Effort(count, 2 * count, 8))

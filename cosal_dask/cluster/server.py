@@ -37,6 +37,7 @@ def main() -> None:
         try:
             kind = import_module("dask_cuda").LocalCUDACluster if device == "cuda" else LocalCluster
             cluster = await kind(asynchronous=True, **options)
+            await replace_lost_workers(cluster)
             replies.write(pickle.dumps((cluster.scheduler_address, "")))
         except Exception as error:
             replies.write(pickle.dumps(("", _cause(error))))
@@ -48,6 +49,18 @@ def main() -> None:
         sys.stdin.buffer.read()
     finally:
         terminate_family(os.getpid())
+
+
+async def replace_lost_workers(cluster: Any) -> None:
+    """Dask does not restart a worker whose connection broke as it registered."""
+    while lost := [
+        name
+        for name, worker in cluster.workers.items()
+        if worker.worker_address not in cluster.scheduler.workers
+    ]:
+        for name in lost:
+            await cluster.workers.pop(name).close()
+        await cluster
 
 
 def _cause(error: BaseException) -> str:
